@@ -1,0 +1,1 @@
+"""The jobs behind the `ewabeam` command: readers, writers, batch, ETL and stream."""
