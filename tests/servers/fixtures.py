@@ -1,0 +1,39 @@
+"""One server of each kind for the whole test run, started when first asked for."""
+
+import os
+
+import pytest
+
+from servers.kafka import Kafka
+from servers.mosquitto import Mosquitto
+from servers.process import NotInstalled
+
+
+def serve(kind, tmp_path_factory):
+    try:
+        server = kind(tmp_path_factory.mktemp(kind.__name__.lower())).start()
+    except NotInstalled as reason:
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(str(reason))
+    with server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def kafka_server(tmp_path_factory):
+    yield from serve(Kafka, tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
+def mosquitto_server(tmp_path_factory):
+    yield from serve(Mosquitto, tmp_path_factory)
+
+
+# These start the server again where an earlier test left it stopped.
+@pytest.fixture
+def kafka(kafka_server):
+    return kafka_server.start()
+
+
+@pytest.fixture
+def mosquitto(mosquitto_server):
+    return mosquitto_server.start()
