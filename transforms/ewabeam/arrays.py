@@ -1,0 +1,70 @@
+"""Views between Arrow and NumPy. They copy nothing, and unlike `pa.array` import no pandas."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import DTypeLike, NDArray
+
+Numbers: TypeAlias = NDArray[Any]
+
+
+def view(buffer: pa.Buffer | None, dtype: DTypeLike, start: int = 0, count: int = -1) -> Numbers:
+    """A read-only view. Numba would compile a kernel again for a writable one."""
+    offset = start * np.dtype(dtype).itemsize
+    return read_only(np.frombuffer(buffer or b"", dtype, count, offset if count else 0))
+
+
+def read_only(numbers: Numbers) -> Numbers:
+    numbers = numbers.view()
+    numbers.flags.writeable = False
+    return numbers
+
+
+def to_numpy(array: pa.Array, dtype: DTypeLike) -> Numbers:
+    """The numbers of a fixed-width array. What stands under a null is arbitrary."""
+    return view(array.buffers()[1], dtype, array.offset, len(array))
+
+
+def to_mask(flags: pa.Array) -> Numbers:
+    return to_numpy(flags.cast(pa.uint8()), np.bool_)
+
+
+def to_arrow(numbers: Numbers, nulls: Numbers | None = None) -> pa.Array:
+    def bits(flags: Numbers) -> pa.Buffer:
+        return pa.py_buffer(np.packbits(flags, bitorder="little"))
+
+    is_bool = numbers.dtype == np.bool_
+    data = bits(numbers) if is_bool else pa.py_buffer(np.ascontiguousarray(numbers))
+    validity = bits(~nulls) if nulls is not None and nulls.any() else None
+    return pa.Array.from_buffers(pa.from_numpy_dtype(numbers.dtype), len(numbers), [validity, data])
+
+
+def binary_parts(array: pa.Array) -> tuple[Numbers, Numbers]:
+    """The int64 offsets and the bytes of an array of text or bytes."""
+    array = array.cast(pa.large_binary())
+    _, offsets, data = array.buffers()
+    if not len(array):
+        return read_only(np.zeros(1, np.int64)), view(None, np.uint8)
+    return view(offsets, np.int64, array.offset, len(array) + 1), view(data, np.uint8)
+
+
+def from_parts(offsets: Numbers, data: Numbers | bytes) -> pa.Array:
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
+    return pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
+
+
+def from_bytes(items: list[bytes]) -> pa.Array:
+    return from_parts(np.cumsum([0, *map(len, items)], dtype=np.int64), b"".join(items))
+
+
+def empty(shape: tuple[int, ...], dtype: DTypeLike) -> Numbers:
+    """Like `np.empty`, from Arrow's pool, which reuses pages where malloc faults in new ones."""
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    return np.frombuffer(pa.allocate_buffer(size), dtype).reshape(shape)
+
+
+def one_array(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    if isinstance(column, pa.ChunkedArray):
+        return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    return column

@@ -1,0 +1,144 @@
+"""From a user's columns to the plain numbers that the kernel folds."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ewabeam.arrays import Numbers, read_only, to_arrow, to_mask, to_numpy
+from ewabeam.durations import SECOND, UNIT_NANOS
+from ewabeam.errors import DataError, UsageError, unknown
+from ewabeam.options import Options, is_hidden
+
+TIME = "__time__"  # int64 nanoseconds since 1970, UTC; takes the place of the time column
+ORDER = "__order__"  # int64 source order, for rows that may be reordered on the way
+
+NEVER = -(2**63)  # the last time of a key that has no row yet
+TIME_RANGE = "the years 1678 to 2261"
+
+
+def visible(batch: pa.RecordBatch) -> pa.RecordBatch:
+    return batch.select([i for i, name in enumerate(batch.schema.names) if not is_hidden(name)])
+
+
+def is_number(kind: pa.DataType) -> bool:
+    types = pa.types
+    return bool(types.is_integer(kind) or types.is_floating(kind) or types.is_decimal(kind))
+
+
+def is_text(kind: pa.DataType) -> bool:
+    return kind in (pa.string(), pa.large_string(), pa.string_view())
+
+
+def check_names(names: list[str], options: Options) -> None:
+    """Refuse columns that lack what `options` names, or already hold what it would add."""
+    time = () if TIME in names or options.time is None else (options.time,)
+    for name in (*options.key, *options.value, *options.alpha_column, *time):
+        if name not in names:
+            raise unknown("column", name, [name for name in names if not is_hidden(name)])
+        if names.count(name) > 1:
+            raise DataError(f"two columns are named {name!r}")
+    for output in options.outputs:
+        if output.name in names:
+            raise UsageError(f"the input already has a column {output.name!r}; rename or drop it")
+
+
+def readings(batch: pa.RecordBatch, name: str) -> Numbers:
+    """A column as float64, with NaN for null."""
+    column = batch.column(name)
+    if pa.types.is_dictionary(column.type):
+        column = column.dictionary_decode()
+    if not (is_number(column.type) or column.type in (pa.bool_(), pa.null())):
+        raise DataError(f"column {name!r} holds {column.type}, not numbers")
+    if pa.types.is_decimal(column.type):
+        column = column.cast(pa.string())  # Arrow's direct cast is not correctly rounded
+    if column.type != pa.float64():
+        column = column.cast(pa.float64(), safe=False)
+    numbers = to_numpy(column, np.float64)
+    if column.null_count:
+        return read_only(np.where(to_mask(column.is_valid()), numbers, np.nan))
+    return numbers
+
+
+def time_column(batch: pa.RecordBatch, options: Options) -> pa.Array | None:
+    """Each row's time as int64 nanoseconds, null where it has none."""
+    if TIME in batch.schema.names:
+        return batch.column(TIME)
+    if options.time is None:
+        return None
+    try:
+        return _nanos(batch.column(options.time), options)
+    except (pa.ArrowInvalid, OverflowError) as error:
+        raise DataError(f"column {options.time!r} cannot be read as times: {error}") from None
+
+
+def _nanos(column: pa.Array, options: Options) -> pa.Array:
+    if pa.types.is_dictionary(column.type):
+        column = column.dictionary_decode()
+    if is_text(column.type):
+        try:
+            column = column.cast(pa.timestamp("ns"))
+        except pa.ArrowInvalid:
+            column = column.cast(pa.timestamp("ns", "UTC"))
+    kind = column.type
+    if pa.types.is_date(kind):
+        return _scaled(column.cast(pa.timestamp("ms")).view(pa.int64()), UNIT_NANOS["ms"])
+    if pa.types.is_temporal(kind) and hasattr(kind, "unit"):
+        ticks = column.view(pa.int64() if kind.bit_width == 64 else pa.int32())
+        return _scaled(ticks, UNIT_NANOS[kind.unit])
+    if pa.types.is_null(kind):
+        return column.cast(pa.int64())
+    if not is_number(kind):
+        raise DataError(f"column {options.time!r} holds {kind}, not times")
+    if options.time_unit is None and options.decays_with_time:
+        raise UsageError(
+            f"column {options.time!r} holds plain numbers; for a halflife in time, "
+            "say what they count with time_unit (s, ms, us or ns)"
+        )
+    if pa.types.is_integer(kind):
+        return _scaled(column, UNIT_NANOS[options.time_unit or "ns"])
+    return _from_fractions(
+        column.cast(pa.float64()), UNIT_NANOS.get(options.time_unit or "", SECOND)
+    )
+
+
+def _scaled(ticks: pa.Array, nanos_per_tick: int) -> pa.Array:
+    ticks = ticks.cast(pa.int64())
+    if nanos_per_tick == 1:
+        return ticks
+    try:
+        return pc.multiply_checked(ticks, to_arrow(np.array([nanos_per_tick]))[0])
+    except pa.ArrowInvalid:
+        raise OverflowError(f"a time lies outside {TIME_RANGE}") from None
+
+
+def _from_fractions(ticks: pa.Array, nanos_per_tick: int) -> pa.Array:
+    """Scale the whole and the fractional part apart: their product has too many digits."""
+    numbers = to_numpy(ticks, np.float64)
+    absent = ~(to_mask(ticks.is_valid()) & np.isfinite(numbers))
+    fraction, whole = np.modf(np.where(absent, 0.0, numbers))
+    nanos = _scaled(to_arrow(whole, absent).cast(pa.int64(), safe=True), nanos_per_tick)
+    return pc.add_checked(nanos, to_arrow(np.rint(fraction * nanos_per_tick).astype(np.int64)))
+
+
+def unfit_rows(batch: pa.RecordBatch, options: Options) -> dict[str, Numbers]:
+    """The rows that cannot be folded, as a mask for each reason. `batch` has TIME if any time."""
+    masks = {}
+    needed = {name: f"its key {name!r} is null" for name in options.key}
+    if TIME in batch.schema.names:
+        needed[TIME] = "it has no time"
+    for name, reason in needed.items():
+        column = batch.column(name)
+        if column.null_count or (hasattr(column, "dictionary") and column.dictionary.null_count):
+            masks[reason] = to_mask(column.is_null())
+    for name in options.alpha_column:
+        alphas = readings(batch, name)
+        present = np.any([np.isfinite(readings(batch, value)) for value in options.value], axis=0)
+        masks[f"its alpha {name!r} is not in [0, 1]"] = present & ~((alphas >= 0) & (alphas <= 1))
+    return {reason: mask for reason, mask in masks.items() if mask.any()}
+
+
+def with_time(batch: pa.RecordBatch, options: Options) -> pa.RecordBatch:
+    """`batch` with the hidden TIME column, where the options name a time."""
+    if TIME in batch.schema.names or (times := time_column(batch, options)) is None:
+        return batch
+    return batch.append_column(TIME, times)

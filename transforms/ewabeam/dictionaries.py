@@ -1,0 +1,45 @@
+"""One numbering for the dictionary-encoded text of many batches."""
+
+import numpy as np
+import pyarrow as pa
+
+from ewabeam.arrays import to_arrow, to_mask
+from ewabeam.columns import is_text
+from ewabeam.keys import KeyIndex
+
+
+class Dictionaries:
+    """Swaps dictionary columns for plain codes and back.
+
+    Each batch brings a dictionary of its own, and Arrow would unify them again for every
+    concatenation. Codes from one shared index concatenate, sort and spill as plain integers.
+    """
+
+    def __init__(self) -> None:
+        self._indexes: dict[int, tuple[pa.Field, KeyIndex]] = {}
+
+    def encode(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        for place, field in enumerate(batch.schema):
+            if pa.types.is_dictionary(field.type) and is_text(field.type.value_type):
+                if place not in self._indexes:
+                    self._indexes[place] = field, KeyIndex()
+                column, index = batch.column(place), self._indexes[place][1]
+                if column.null_count or column.dictionary.null_count:
+                    known = to_mask(column.dictionary.is_valid())
+                    slots = np.zeros(len(known), np.int32)
+                    slots[known] = index.slots(column.dictionary.drop_null())
+                    codes = to_arrow(slots, ~known).take(column.indices)
+                else:
+                    codes = to_arrow(index.slots(column))
+                batch = batch.set_column(place, field.name, codes)
+        return batch
+
+    def decode(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        for place, (field, index) in self._indexes.items():
+            codes, texts = batch.column(place), index.keys().view(pa.large_string())
+            if 8 * len(texts) > len(codes):  # too many to repeat with every batch
+                used = codes.dictionary_encode()
+                codes, texts = used.indices, texts.take(used.dictionary)
+            column = pa.DictionaryArray.from_arrays(codes, texts, safe=False)
+            batch = batch.set_column(place, field, column.cast(field.type))
+        return batch

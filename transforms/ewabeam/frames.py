@@ -1,0 +1,100 @@
+"""pyarrow, pandas and Polars tables behind one face. Neither library is imported unless given."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ewabeam.arrays import Numbers, to_arrow
+from ewabeam.columns import is_number
+from ewabeam.errors import DataError, UsageError
+
+
+class Frame:
+    """A pyarrow Table or RecordBatch."""
+
+    def __init__(self, table: Any) -> None:
+        self.table = table
+
+    def names(self) -> list[str]:
+        return list(self.table.schema.names)
+
+    def numeric_names(self) -> list[str]:
+        return [field.name for field in self.table.schema if is_number(field.type)]
+
+    def select(self, names: list[str]) -> pa.Table:
+        return pa.table(self.table.select(names))
+
+    def extended(self, added: dict[str, pa.Array], kept: Numbers | None) -> Any:
+        """A table of the same kind with more columns, and with only the `kept` rows."""
+        table = self.table
+        for name, column in added.items():
+            table = table.append_column(name, column)
+        return table if kept is None else table.filter(to_arrow(kept))
+
+
+class _Pandas(Frame):
+    def names(self) -> list[str]:
+        own = [name for name in self.table.columns if isinstance(name, str)]
+        levels = [name for name in self.table.index.names if isinstance(name, str)]
+        return own + [name for name in levels if name not in own]
+
+    def numeric_names(self) -> list[str]:
+        return [name for name, dtype in self.table.dtypes.items() if dtype.kind in "iuf"]
+
+    def select(self, names: list[str]) -> pa.Table:
+        return pa.table({name: self._column(name) for name in names})
+
+    def _column(self, name: str) -> pa.Array:
+        table = self.table
+        column = table[name] if name in table.columns else table.index.get_level_values(name)
+        if column.dtype == np.float64 and not column.hasnans:
+            return to_arrow(column.to_numpy())
+        try:
+            return pa.array(column, from_pandas=True)
+        except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
+            raise DataError(f"column {name!r} mixes types: {error}") from None
+
+    def extended(self, added: dict[str, pa.Array], kept: Numbers | None) -> Any:
+        import pandas as pd
+
+        arrays = {name: _writable(column) for name, column in added.items()}
+        new = pd.DataFrame(arrays, index=self.table.index, copy=False)
+        table = pd.concat([self.table, new], axis=1)
+        table.attrs = self.table.attrs
+        return table if kept is None else table[kept]
+
+
+def _writable(column: pa.Array) -> Numbers:
+    """The column for pandas, which edits in place. A null float already holds NaN."""
+    if pa.types.is_floating(column.type) or (column.type == pa.int64() and not column.null_count):
+        return np.frombuffer(column.buffers()[1], column.type.to_pandas_dtype(), len(column))
+    numbers: Numbers = column.to_numpy(zero_copy_only=False, writable=True)
+    return numbers
+
+
+class _Polars(Frame):
+    def names(self) -> list[str]:
+        return list(self.table.columns)
+
+    def numeric_names(self) -> list[str]:
+        return [name for name, dtype in self.table.schema.items() if dtype.is_numeric()]
+
+    def extended(self, added: dict[str, pa.Array], kept: Numbers | None) -> Any:
+        import polars as pl
+
+        table = self.table.hstack([pl.Series(name, column) for name, column in added.items()])
+        return table if kept is None else table.filter(pl.Series(kept))
+
+
+def frame_of(table: Any) -> Frame:
+    if isinstance(table, pa.Table | pa.RecordBatch):
+        return Frame(table)
+    kinds = {(kind.__module__.partition(".")[0], kind.__name__) for kind in type(table).__mro__}
+    if ("pandas", "DataFrame") in kinds:
+        return _Pandas(table)
+    if ("polars", "DataFrame") in kinds:
+        return _Polars(table)
+    raise UsageError(
+        f"expected a pyarrow Table or a pandas or Polars DataFrame, not {type(table).__name__}"
+    )

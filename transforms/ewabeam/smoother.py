@@ -1,0 +1,118 @@
+"""Averages for a table in memory, with no pipeline."""
+
+import os
+from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from ewabeam.arrays import Numbers, one_array, to_arrow, to_numpy
+from ewabeam.columns import TIME, check_names, readings, unfit_rows, with_time
+from ewabeam.errors import DataError, UsageError
+from ewabeam.frames import Frame, frame_of
+from ewabeam.options import Options
+from ewabeam.ordering import time_order
+from ewabeam.series import SeriesTable, Stats, stat_columns
+
+Table = TypeVar("Table")
+
+
+def smooth(table: Table, **options: Any) -> Table:
+    """Add each key's averages to a pyarrow, pandas or Polars table.
+
+    Rows are folded in `time` order (row order without it) and come back in the order given.
+
+    >>> import pyarrow as pa
+    >>> smooth(pa.table({"temp": [40, 49]}), value="temp", stats="raw,mean").to_pydict()
+    {'temp': [40, 49], 'temp_raw': [4.0, 8.5], 'temp_mean': [40.0, 44.5]}
+    """
+    return Smoother(**options).update(table)
+
+
+class Smoother:
+    """`smooth` that can go on: any series of updates gives the bits of one call over all rows.
+
+    A row older than its key's last folded row is late. By default the update is then refused and
+    changes nothing; with `late="mark"` such rows get null stats and true in a `late` column.
+    """
+
+    def __init__(self, *, late: str = "error", **options: Any) -> None:
+        if late not in ("error", "mark"):
+            raise UsageError(f"late={late!r} must be error or mark")
+        self._late = late
+        self._series = SeriesTable(Options.of(**options))
+        self._series.options.check_has_time()
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], *, late: str = "error") -> "Smoother":
+        """Go on from a state folder that `save` or a job wrote, with the options that it holds."""
+        from ewabeam.store import load_series
+
+        smoother = cls(late=late)
+        smoother._series = load_series(path)
+        return smoother
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write every key's state and the options to the folder `path`."""
+        from ewabeam.store import save_series
+
+        save_series(path, self._series)
+
+    def update(self, table: Table) -> Table:
+        """Fold more rows, and return them with their stats."""
+        frame = frame_of(table)
+        options = self._settle_values(frame)
+        check_names(frame.names(), options)
+        if self._late == "mark" and "late" in frame.names():
+            raise UsageError("the input already has a column 'late'; rename or drop it")
+        time = [options.time] if options.time else []
+        names = [*options.key, *options.value, *options.alpha_column, *time]
+        stats = self._fold(frame.select(list(dict.fromkeys(names))))
+        added = dict(
+            zip((o.name for o in options.outputs), stat_columns(options, stats), strict=True)
+        )
+        if self._late == "mark":
+            none = np.zeros(stats.numbers.shape[1], np.bool_)
+            added["late"] = to_arrow(none if stats.late is None else stats.late)
+        result: Table = frame.extended(added, None if stats.dropped is None else ~stats.dropped)
+        return result
+
+    def _settle_values(self, frame: Frame) -> Options:
+        options = self._series.options
+        if options.value not in ((), ("*",)):
+            return options
+        taken = {*options.key, options.time, *options.alpha_column}
+        values = [name for name in frame.numeric_names() if name not in taken]
+        if not values or (len(values) > 1 and not options.value):
+            raise UsageError(f"name the column to average with value; the numeric ones: {values}")
+        self._series = SeriesTable(Options.of(**options.arguments() | {"value": values}))
+        return self._series.options
+
+    def _fold(self, table: pa.Table) -> Stats:
+        series, options = self._series, self._series.options
+        columns = [one_array(column) for column in table.columns]
+        batch = with_time(pa.RecordBatch.from_arrays(columns, table.column_names), options)
+        for reason, mask in unfit_rows(batch, options).items():
+            raise DataError(f"row {mask.argmax()} cannot be folded: {reason}")
+        # As floats now, so that no later column can fail once the first has been folded.
+        numbers = {n: to_arrow(readings(batch, n)) for n in (*options.value, *options.alpha_column)}
+        slots = series.slots(batch)
+        if options.time is None:
+            return series.fold_slots(slots, pa.record_batch(numbers))
+        batch = pa.record_batch(numbers | {TIME: batch.column(TIME)})
+        times = to_numpy(batch.column(TIME), np.int64)
+        if series.in_order(slots, times):
+            return series.fold_slots(slots, batch)
+        if self._late == "error" and (late := times < series.records[:, 0][slots]).any():
+            raise DataError(
+                f"row {late.argmax()} is older than its key's last folded row ({late.sum()} such "
+                "in all), so nothing was folded; late='mark' keeps them with null stats"
+            )
+        return self._fold_sorted(slots, batch, time_order(times))
+
+    def _fold_sorted(self, slots: Numbers, batch: pa.RecordBatch, order: Numbers) -> Stats:
+        stats = self._series.fold_slots(slots[order], batch.take(to_arrow(order)))
+        places = np.empty_like(order)
+        places[order] = np.arange(len(order))
+        late, dropped = (None if mask is None else mask[places] for mask in stats[1:3])
+        return Stats(stats.numbers.take(places, axis=1), late, dropped, stats.ties)
