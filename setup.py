@@ -18,7 +18,7 @@ setup(
     python_requires=">=3.11",
     package_dir={"ewabeam": "transforms/ewabeam", "ewabeam_jobs": "pipelines/ewabeam_jobs"},
     packages=find_packages("transforms") + find_packages("pipelines"),
-    package_data={"": ["py.typed"]},
+    package_data={"": ["py.typed", "*.java"]},
     install_requires=[
         "apache-beam>=2.79,<2.80",
         "numba>=0.61",
@@ -29,5 +29,10 @@ setup(
         "tqdm>=4.66",
     ],
     extras_require={**EXTRAS, "dev": DEV + [need for needs in EXTRAS.values() for need in needs]},
-    entry_points={"console_scripts": ["ewabeam = ewabeam_jobs.cli:main"]},
+    entry_points={
+        "console_scripts": [
+            "ewabeam = ewabeam_jobs.cli:main",
+            "ewabeam-worker = ewabeam_jobs.cluster.worker:main",
+        ]
+    },
 )
