@@ -4,8 +4,10 @@ import os
 
 import pytest
 
+from servers.flink import Flink
 from servers.kafka import Kafka
 from servers.mosquitto import Mosquitto
+from servers.prism import Prism
 from servers.process import NotInstalled
 
 
@@ -28,6 +30,16 @@ def mosquitto_server(tmp_path_factory):
     yield from serve(Mosquitto, tmp_path_factory)
 
 
+@pytest.fixture(scope="session")
+def flink_cluster(tmp_path_factory):
+    yield from serve(Flink, tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
+def prism(tmp_path_factory):
+    yield from serve(Prism, tmp_path_factory)
+
+
 # These start the server again where an earlier test left it stopped.
 @pytest.fixture
 def kafka(kafka_server):
@@ -37,3 +49,9 @@ def kafka(kafka_server):
 @pytest.fixture
 def mosquitto(mosquitto_server):
     return mosquitto_server.start()
+
+
+@pytest.fixture
+def flink(flink_cluster):
+    yield flink_cluster.start()
+    flink_cluster.cancel_all()

@@ -1,13 +1,14 @@
 """What all servers share: where they are installed, free ports, starting and stopping."""
 
-import os
 import shutil
 import socket
 import subprocess
 import time
 from pathlib import Path
 
-HOST = "127.0.0.1"
+from ewabeam_jobs.cluster.java import LOOPBACK as HOST
+from ewabeam_jobs.cluster.java import cache_folder, free_port
+
 # These JVMs live for seconds on few cores: the optimizing compiler would cost more than it gains.
 QUICK_JVM = ["-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-Djava.net.preferIPv4Stack=true"]
 
@@ -18,8 +19,7 @@ class NotInstalled(Exception):
 
 
 def installed(name):
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    folder = cache / "ewabeam" / "servers" / name
+    folder = cache_folder() / "servers" / name
     if not folder.is_dir():
         raise NotInstalled(name)
     return folder
@@ -30,12 +30,6 @@ def program(name):
     if path is None:
         raise NotInstalled(name)
     return path
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind((HOST, 0))
-        return probe.getsockname()[1]
 
 
 def accepts(port):
@@ -64,7 +58,7 @@ class Server:
         if self.process is None:
             with self.log.open("ab") as log:
                 self.process = subprocess.Popen(
-                    self.command(), stdin=subprocess.DEVNULL, stdout=log, stderr=log
+                    self.command(), stdin=subprocess.PIPE, stdout=log, stderr=log
                 )
 
     def start(self, timeout=180):
@@ -89,7 +83,7 @@ class Server:
     def kill(self):
         if self.process is not None:
             self.process.kill()
-            self.process.wait()
+            self.process.communicate()
             self.process = None
 
     def __enter__(self):

@@ -1,0 +1,1 @@
+"""The batch and stream jobs on Flink, and the batch job on any other Beam runner."""

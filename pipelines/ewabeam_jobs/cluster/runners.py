@@ -1,0 +1,136 @@
+"""Turns `--runner` and the flags after `--` into Beam's options, with defaults that work."""
+
+import json
+import logging
+import os
+import re
+import shutil
+import sysconfig
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from apache_beam.options.pipeline_options import FlinkRunnerOptions, PipelineOptions
+from apache_beam.runners import create_runner
+
+from ewabeam import errors
+from ewabeam_jobs.cluster import java
+from ewabeam_jobs.cluster.jobserver import job_server
+from ewabeam_jobs.cluster.rest import Master
+from ewabeam_jobs.console import note
+
+EMBEDDED = ("[auto]", "[local]")
+WORKER = "ewabeam-worker"
+OUR_ERROR = re.compile(r"ewabeam\.errors\.(\w+): (.*)")
+ANY_ERROR = re.compile(r"^(?:Caused by: )?([\w.$]+(?:Error|Exception): .*)", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Launch:
+    """How to submit one job. `master` is None on other runners than Flink."""
+
+    flags: list[str]
+    master: Master | None = None
+    embedded: bool = False
+
+    def options(self, *defaults: str) -> PipelineOptions:
+        """The user's flags come last, so they win over the job's `defaults`."""
+        return PipelineOptions([*defaults, *self.flags])
+
+
+def is_flink(runner: str) -> bool:
+    return runner.lower() in ("flink", "flinkrunner")
+
+
+@contextmanager
+def launch(
+    runner: str, beam_args: Sequence[str], settings: Mapping[str, str] | None = None
+) -> Iterator[Launch]:
+    """Starts what the runner needs. `settings` are Flink's own, for a job's configuration."""
+    with ExitStack() as stack:
+        # Beam logs a failed job's whole stack, which `failure` gives in one line.
+        logging.getLogger().addFilter(_is_brief)
+        stack.callback(logging.getLogger().removeFilter, _is_brief)
+        if is_flink(runner):
+            yield _launch_flink(stack, beam_args, settings or {})
+            return
+        try:
+            create_runner(runner)
+        except (ValueError, ImportError) as error:
+            raise errors.UsageError(f"--runner {runner}: {error}") from None
+        yield Launch([f"--runner={runner}", *beam_args])
+
+
+def _is_brief(record: logging.LogRecord) -> bool:
+    return record.module != "portable_runner"
+
+
+def _launch_flink(stack: ExitStack, beam_args: Sequence[str], job: Mapping[str, str]) -> Launch:
+    given = PipelineOptions([f"--flink_version={java.FLINK_VERSION}", *beam_args])
+    flink = given.view_as(FlinkRunnerOptions)
+    known = given.get_all_options(retain_unknown_options=True)
+    settings = dict(job)
+    defaults = ["--runner=PortableRunner", "--default_sdk_harness_log_level=WARN"]
+    if embedded := flink.flink_master in EMBEDDED:
+        port = java.free_port()
+        master = Master(f"{java.LOOPBACK}:{port}")
+        settings |= {"rest.bind-address": java.LOOPBACK, "rest.bind-port": str(port)}
+        # Workers that import and compile on busy cores can starve a heartbeat, and none is needed.
+        settings |= {"heartbeat.timeout": "3600000", "pekko.ask.timeout": "10 min"}
+        parallelism = flink.parallelism if flink.parallelism > 0 else os.cpu_count() or 1
+        defaults += [f"--parallelism={parallelism}", f"--sdk_worker_parallelism={parallelism}"]
+    else:
+        master = Master(flink.flink_master)
+        slots = master.call("/overview")["slots-available"]
+        defaults += [f"--parallelism={max(slots, 1)}", "--sdk_worker_parallelism=0"]
+    if not known["environment_type"]:
+        defaults += ["--environment_type=PROCESS", "--sdk_location=container"]
+        if not known["environment_config"]:
+            defaults += [f"--environment_config={json.dumps({'command': _worker_command()})}"]
+    if not known["job_endpoint"]:
+        program = java.find_java()
+        class_path = _class_path(flink.flink_job_server_jar, flink.flink_version)
+        defaults += [f"--job_endpoint={stack.enter_context(job_server(program, class_path))}"]
+    own = []
+    if embedded:
+        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="ewabeam-flink-"))
+        _write_settings(Path(folder), known.get("flink_conf_dir"), settings)
+        own = ["--flink_master=[local]", f"--flink_conf_dir={folder}"]
+    return Launch([*defaults, *beam_args, *own], master, embedded)
+
+
+def _worker_command() -> str:
+    found = shutil.which(WORKER, path=sysconfig.get_path("scripts")) or shutil.which(WORKER)
+    if found is None:
+        raise errors.EwabeamError(f"{WORKER} is not on PATH: install ewabeam with pip")
+    return os.path.abspath(found)
+
+
+def _class_path(jar: str | None, flink_version: str) -> str:
+    if jar is None:
+        if not java.runner_folder(flink_version).is_dir():
+            note("fetching Beam's Flink runner with Maven, once")
+        return str(java.fetch_runner(flink_version) / "*")
+    if not os.path.exists(jar):
+        raise errors.UsageError(f"--flink_job_server_jar: no such file: {jar}")
+    return os.path.join(jar, "*") if os.path.isdir(jar) else jar
+
+
+def _write_settings(folder: Path, users_folder: str | None, settings: Mapping[str, str]) -> None:
+    import yaml
+
+    theirs = {}
+    if users_folder:
+        theirs = yaml.safe_load(Path(users_folder, "config.yaml").read_bytes()) or {}
+    (folder / "config.yaml").write_text(yaml.safe_dump({**theirs, **settings}), encoding="utf-8")
+
+
+def failure(trace: str) -> errors.EwabeamError:
+    """The cause of a failed job, from the Java and Python stacks that the runner reports."""
+    if ours := OUR_ERROR.findall(trace):
+        kind, message = ours[-1]
+        return getattr(errors, kind, errors.EwabeamError)(message.partition(" [while running")[0])
+    causes = ANY_ERROR.findall(trace) or trace.splitlines() or ["no reason was given"]
+    return errors.EwabeamError(f"the job failed: {causes[-1][:500]}")
