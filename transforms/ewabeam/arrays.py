@@ -6,6 +6,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import DTypeLike, NDArray
 
+from ewabeam.errors import DataError
+
 Numbers: TypeAlias = NDArray[Any]
 
 
@@ -62,6 +64,19 @@ def empty(shape: tuple[int, ...], dtype: DTypeLike) -> Numbers:
     """Like `np.empty`, from Arrow's pool, which reuses pages where malloc faults in new ones."""
     size = int(np.prod(shape)) * np.dtype(dtype).itemsize
     return np.frombuffer(pa.allocate_buffer(size), dtype).reshape(shape)
+
+
+def concat(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
+    """One batch in memory of its own. Types widen, as from int to float, where batches differ."""
+    if any(batch.schema != batches[0].schema for batch in batches):
+        tables = [pa.table(batch) for batch in batches]
+        try:
+            batches = (
+                pa.concat_tables(tables, promote_options="permissive").to_batches() or batches[:1]
+            )
+        except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
+            raise DataError(f"the batches' columns differ: {error}") from None
+    return pa.concat_batches(batches)
 
 
 def one_array(column: pa.Array | pa.ChunkedArray) -> pa.Array:

@@ -1,16 +1,20 @@
 """From a user's columns to the plain numbers that the kernel folds."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from ewabeam.arrays import Numbers, read_only, to_arrow, to_mask, to_numpy
-from ewabeam.durations import SECOND, UNIT_NANOS
+from ewabeam.durations import UNIT_NANOS
 from ewabeam.errors import DataError, UsageError, unknown
 from ewabeam.options import Options, is_hidden
 
+KEY = "__key__"  # each key as bytes; takes the place of the key columns
 TIME = "__time__"  # int64 nanoseconds since 1970, UTC; takes the place of the time column
 ORDER = "__order__"  # int64 source order, for rows that may be reordered on the way
+LATE = "late"
 
 NEVER = -(2**63)  # the last time of a key that has no row yet
 TIME_RANGE = "the years 1678 to 2261"
@@ -29,7 +33,7 @@ def is_text(kind: pa.DataType) -> bool:
     return kind in (pa.string(), pa.large_string(), pa.string_view())
 
 
-def check_names(names: list[str], options: Options) -> None:
+def check_names(names: list[str], options: Options, also_added: Sequence[str] = ()) -> None:
     """Refuse columns that lack what `options` names, or already hold what it would add."""
     time = () if TIME in names or options.time is None else (options.time,)
     for name in (*options.key, *options.value, *options.alpha_column, *time):
@@ -37,9 +41,22 @@ def check_names(names: list[str], options: Options) -> None:
             raise unknown("column", name, [name for name in names if not is_hidden(name)])
         if names.count(name) > 1:
             raise DataError(f"two columns are named {name!r}")
-    for output in options.outputs:
-        if output.name in names:
-            raise UsageError(f"the input already has a column {output.name!r}; rename or drop it")
+    for name in (*(output.name for output in options.outputs), *also_added):
+        if name in names:
+            raise UsageError(f"the input already has a column {name!r}; rename or drop it")
+
+
+def settled(options: Options, numeric: dict[str, bool]) -> Options:
+    """Fill in what was left to the data. `numeric` says of each numeric column if it is float."""
+    changes: dict[str, object] = {}
+    if options.value in ((), ("*",)):
+        taken = {*options.key, options.time, *options.alpha_column}
+        changes["value"] = values = [name for name in numeric if name not in taken]
+        if not values or (len(values) > 1 and not options.value):
+            raise UsageError(f"name the column to average with value; the numeric ones: {values}")
+    if numeric.get(options.time or "") and not (options.time_unit or options.decays_with_time):
+        changes["time_unit"] = "s"  # only the order matters, and this keeps nine decimals
+    return Options.of(**options.arguments() | changes) if changes else options
 
 
 def readings(batch: pa.RecordBatch, name: str) -> Numbers:
@@ -96,9 +113,7 @@ def _nanos(column: pa.Array, options: Options) -> pa.Array:
         )
     if pa.types.is_integer(kind):
         return _scaled(column, UNIT_NANOS[options.time_unit or "ns"])
-    return _from_fractions(
-        column.cast(pa.float64()), UNIT_NANOS.get(options.time_unit or "", SECOND)
-    )
+    return _from_fractions(column.cast(pa.float64()), options.time_unit)
 
 
 def _scaled(ticks: pa.Array, nanos_per_tick: int) -> pa.Array:
@@ -108,14 +123,17 @@ def _scaled(ticks: pa.Array, nanos_per_tick: int) -> pa.Array:
     try:
         return pc.multiply_checked(ticks, to_arrow(np.array([nanos_per_tick]))[0])
     except pa.ArrowInvalid:
-        raise OverflowError(f"a time lies outside {TIME_RANGE}") from None
+        raise OverflowError(f"a time lies outside {TIME_RANGE}; check time_unit") from None
 
 
-def _from_fractions(ticks: pa.Array, nanos_per_tick: int) -> pa.Array:
+def _from_fractions(ticks: pa.Array, unit: str | None) -> pa.Array:
     """Scale the whole and the fractional part apart: their product has too many digits."""
     numbers = to_numpy(ticks, np.float64)
     absent = ~(to_mask(ticks.is_valid()) & np.isfinite(numbers))
     fraction, whole = np.modf(np.where(absent, 0.0, numbers))
+    if unit is None and fraction.any():
+        raise OverflowError("it holds fractions, so say what it counts with time_unit")
+    nanos_per_tick = UNIT_NANOS[unit or "ns"]
     nanos = _scaled(to_arrow(whole, absent).cast(pa.int64(), safe=True), nanos_per_tick)
     return pc.add_checked(nanos, to_arrow(np.rint(fraction * nanos_per_tick).astype(np.int64)))
 
@@ -123,7 +141,9 @@ def _from_fractions(ticks: pa.Array, nanos_per_tick: int) -> pa.Array:
 def unfit_rows(batch: pa.RecordBatch, options: Options) -> dict[str, Numbers]:
     """The rows that cannot be folded, as a mask for each reason. `batch` has TIME if any time."""
     masks = {}
-    needed = {name: f"its key {name!r} is null" for name in options.key}
+    needed = {
+        name: f"its key {name!r} is null" for name in options.key if name in batch.schema.names
+    }
     if TIME in batch.schema.names:
         needed[TIME] = "it has no time"
     for name, reason in needed.items():

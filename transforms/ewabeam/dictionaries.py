@@ -8,6 +8,18 @@ from ewabeam.columns import is_text
 from ewabeam.keys import KeyIndex
 
 
+def compact(column: pa.Array) -> pa.Array:
+    """Drop unused entries from a dictionary that is too large to repeat with every batch."""
+    if not pa.types.is_dictionary(column.type) or 8 * len(column.dictionary) <= len(column):
+        return column
+    used = column.indices.dictionary_encode()
+    codes, texts = (
+        used.indices.cast(column.type.index_type),
+        column.dictionary.take(used.dictionary),
+    )
+    return pa.DictionaryArray.from_arrays(codes, texts, ordered=column.type.ordered, safe=False)
+
+
 class Dictionaries:
     """Swaps dictionary columns for plain codes and back.
 
@@ -20,7 +32,11 @@ class Dictionaries:
 
     def encode(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         for place, field in enumerate(batch.schema):
-            if pa.types.is_dictionary(field.type) and is_text(field.type.value_type):
+            if (
+                pa.types.is_dictionary(field.type)
+                and is_text(field.type.value_type)
+                and not field.type.ordered
+            ):
                 if place not in self._indexes:
                     self._indexes[place] = field, KeyIndex()
                 column, index = batch.column(place), self._indexes[place][1]
@@ -37,9 +53,6 @@ class Dictionaries:
     def decode(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         for place, (field, index) in self._indexes.items():
             codes, texts = batch.column(place), index.keys().view(pa.large_string())
-            if 8 * len(texts) > len(codes):  # too many to repeat with every batch
-                used = codes.dictionary_encode()
-                codes, texts = used.indices, texts.take(used.dictionary)
-            column = pa.DictionaryArray.from_arrays(codes, texts, safe=False)
+            column = compact(pa.DictionaryArray.from_arrays(codes, texts, safe=False))
             batch = batch.set_column(place, field, column.cast(field.type))
         return batch

@@ -19,8 +19,10 @@ class Frame:
     def names(self) -> list[str]:
         return list(self.table.schema.names)
 
-    def numeric_names(self) -> list[str]:
-        return [field.name for field in self.table.schema if is_number(field.type)]
+    def numeric_columns(self) -> dict[str, bool]:
+        return {
+            f.name: pa.types.is_floating(f.type) for f in self.table.schema if is_number(f.type)
+        }
 
     def select(self, names: list[str]) -> pa.Table:
         return pa.table(self.table.select(names))
@@ -39,8 +41,8 @@ class _Pandas(Frame):
         levels = [name for name in self.table.index.names if isinstance(name, str)]
         return own + [name for name in levels if name not in own]
 
-    def numeric_names(self) -> list[str]:
-        return [name for name, dtype in self.table.dtypes.items() if dtype.kind in "iuf"]
+    def numeric_columns(self) -> dict[str, bool]:
+        return {name: t.kind == "f" for name, t in self.table.dtypes.items() if t.kind in "iuf"}
 
     def select(self, names: list[str]) -> pa.Table:
         return pa.table({name: self._column(name) for name in names})
@@ -77,8 +79,8 @@ class _Polars(Frame):
     def names(self) -> list[str]:
         return list(self.table.columns)
 
-    def numeric_names(self) -> list[str]:
-        return [name for name, dtype in self.table.schema.items() if dtype.is_numeric()]
+    def numeric_columns(self) -> dict[str, bool]:
+        return {name: t.is_float() for name, t in self.table.schema.items() if t.is_numeric()}
 
     def extended(self, added: dict[str, pa.Array], kept: Numbers | None) -> Any:
         import polars as pl

@@ -17,7 +17,7 @@ from ewabeam.arrays import (
     to_arrow,
     to_numpy,
 )
-from ewabeam.columns import is_text
+from ewabeam.columns import KEY, is_text
 from ewabeam.errors import DataError
 
 SEPARATOR = b"\xff"  # occurs in no UTF-8 text
@@ -29,6 +29,8 @@ def key_bytes(batch: pa.RecordBatch | pa.Table, names: Sequence[str]) -> pa.Arra
     A key is the text of its columns, so the integer 7 in a Parquet backfill and "7" in a live
     message are one sensor.
     """
+    if KEY in batch.schema.names:
+        return one_array(batch.column(KEY))
     columns = [one_array(batch.column(name)) for name in names]
     if not columns:
         return pa.DictionaryArray.from_arrays(

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from ewabeam.arrays import Numbers, to_arrow, to_numpy
+from ewabeam.arrays import Numbers, concat, to_arrow, to_numpy
 from ewabeam.columns import ORDER, TIME, readings
 from ewabeam.dictionaries import Dictionaries
 from ewabeam.threads import ahead
@@ -57,10 +57,22 @@ def _ranks(batch: pa.RecordBatch, name: str) -> Numbers:
     return np.where(bits < 0, bits ^ (2**63 - 1), bits)
 
 
-def sort_batch(batch: pa.RecordBatch, ties: Sequence[str] = ()) -> pa.RecordBatch:
-    """Sort by TIME, then by the numeric columns `ties`, then as given."""
-    order = time_order(to_numpy(batch.column(TIME), np.int64), *(_ranks(batch, n) for n in ties))
+def taken(batch: pa.RecordBatch, order: Numbers) -> pa.RecordBatch:
+    """`batch` in the given order of all its rows."""
     return batch if is_sorted(order) else batch.take(to_arrow(order))
+
+
+def sort_batch(batch: pa.RecordBatch, ties: Sequence[str] = ()) -> pa.RecordBatch:
+    """Sort by TIME, then by those of the numeric columns `ties` that it has, then as given."""
+    times = to_numpy(batch.column(TIME), np.int64)
+    order = time_order(times)
+    for depth in range(len(ties := [name for name in ties if name in batch.schema.names])):
+        # Sort by one more column only while rows are still level on all before it.
+        keys = [times, *(_ranks(batch, name) for name in ties[:depth])]
+        if not np.all([np.diff(key[order]) == 0 for key in keys], axis=0).any():
+            break
+        order = time_order(*keys, _ranks(batch, ties[depth]))
+    return taken(batch, order)
 
 
 def sorted_batches(
@@ -92,10 +104,10 @@ def _runs(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         held.append(batch)
         size += batch.nbytes
         if size >= RUN_BYTES:
-            run, held, size = pa.concat_batches(held), [], 0
+            run, held, size = concat(held), [], 0
             yield run
     if size:
-        yield pa.concat_batches(held)
+        yield concat(held)
 
 
 class _Spill:
@@ -128,8 +140,8 @@ class _Spill:
             )
             if edge in crowded and not self._ties:
                 yield from slices
-            elif parts := [pa.concat_batches([part]) for part in slices]:
-                yield sort_batch(pa.concat_batches(parts), self._ties)
+            elif parts := [concat([part]) for part in slices]:
+                yield sort_batch(concat(parts), self._ties)
 
     @staticmethod
     def _cuts(path: str, edges: Numbers) -> list[int]:

@@ -26,6 +26,11 @@ class Folded(NamedTuple):
     ties: int  # rows at the same time as their key's row before
     duplicates: int  # the ties that were dropped
 
+    def with_late(self, name: str) -> pa.RecordBatch:
+        """The batch with one more column, true for the late rows."""
+        late = np.zeros(len(self.batch), np.bool_) if self.late is None else self.late
+        return self.batch.append_column(name, to_arrow(late))
+
 
 class Stats(NamedTuple):
     """The kernel's results for some rows, before they become Arrow columns."""

@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from ewabeam.arrays import Numbers, one_array, to_arrow, to_numpy
-from ewabeam.columns import TIME, check_names, readings, unfit_rows, with_time
+from ewabeam.columns import LATE, TIME, check_names, readings, settled, unfit_rows, with_time
 from ewabeam.errors import DataError, UsageError
-from ewabeam.frames import Frame, frame_of
+from ewabeam.frames import frame_of
 from ewabeam.options import Options
 from ewabeam.ordering import time_order
 from ewabeam.series import SeriesTable, Stats, stat_columns
@@ -61,10 +61,11 @@ class Smoother:
     def update(self, table: Table) -> Table:
         """Fold more rows, and return them with their stats."""
         frame = frame_of(table)
-        options = self._settle_values(frame)
-        check_names(frame.names(), options)
-        if self._late == "mark" and "late" in frame.names():
-            raise UsageError("the input already has a column 'late'; rename or drop it")
+        options = self._series.options
+        if not len(self._series):
+            options = settled(options, frame.numeric_columns())
+            self._series = SeriesTable(options)
+        check_names(frame.names(), options, [LATE] * (self._late == "mark"))
         time = [options.time] if options.time else []
         names = [*options.key, *options.value, *options.alpha_column, *time]
         stats = self._fold(frame.select(list(dict.fromkeys(names))))
@@ -73,20 +74,9 @@ class Smoother:
         )
         if self._late == "mark":
             none = np.zeros(stats.numbers.shape[1], np.bool_)
-            added["late"] = to_arrow(none if stats.late is None else stats.late)
+            added[LATE] = to_arrow(none if stats.late is None else stats.late)
         result: Table = frame.extended(added, None if stats.dropped is None else ~stats.dropped)
         return result
-
-    def _settle_values(self, frame: Frame) -> Options:
-        options = self._series.options
-        if options.value not in ((), ("*",)):
-            return options
-        taken = {*options.key, options.time, *options.alpha_column}
-        values = [name for name in frame.numeric_names() if name not in taken]
-        if not values or (len(values) > 1 and not options.value):
-            raise UsageError(f"name the column to average with value; the numeric ones: {values}")
-        self._series = SeriesTable(Options.of(**options.arguments() | {"value": values}))
-        return self._series.options
 
     def _fold(self, table: pa.Table) -> Stats:
         series, options = self._series, self._series.options

@@ -1,0 +1,100 @@
+"""A bounded run of the stateful DoFn inside this process, with its data passed by reference."""
+
+import logging
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from ewabeam.options import Options
+from ewabeam.series import Folded, Seed, SeriesTable
+
+logging.getLogger("apache_beam").setLevel(logging.ERROR)
+
+import apache_beam as beam  # noqa: E402  (it logs as it is imported)
+from apache_beam.options.pipeline_options import PipelineOptions  # noqa: E402
+from apache_beam.runners.portability.fn_api_runner import FnApiRunner  # noqa: E402
+
+from ewabeam.beam.fold import Feed, FoldBuckets  # noqa: E402
+
+
+@dataclass
+class _Run:
+    batches: Iterable[pa.RecordBatch]
+    emit: Callable[[Folded], None]
+    seed: Seed | None
+    table: SeriesTable
+    error: BaseException | None = None
+
+
+# Beam pickles what a pipeline holds, so the pipeline holds only a number into this table.
+_RUNS: dict[int, _Run] = {}
+
+
+@dataclass(frozen=True)
+class _Reference(Feed):
+    """Stands for a run. It keeps the caller's errors from Beam, which would log and reword them."""
+
+    number: int
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        run = _RUNS[self.number]
+        try:
+            for batch in run.batches:
+                yield batch
+                if run.error:
+                    return
+        except Exception as error:
+            run.error = error
+
+    def seed(self, keys: list[bytes]) -> Iterable[tuple[bytes, bytes]]:
+        run = _RUNS[self.number]
+        try:
+            return list(run.seed(keys)) if run.seed else []
+        except Exception as error:
+            run.error = error
+            return []
+
+    def emit(self, folded: Folded) -> None:
+        run = _RUNS[self.number]
+        try:
+            if not run.error:
+                run.emit(folded)
+        except Exception as error:
+            run.error = error
+
+    def folded_into(self, table: SeriesTable) -> None:
+        _RUNS[self.number].table = table
+
+
+def fold_locally(
+    batches: Iterable[pa.RecordBatch],
+    options: Options,
+    emit: Callable[[Folded], None],
+    seed: Seed | None = None,
+) -> SeriesTable:
+    """Fold `batches` in the order given, and return the state of the keys that they hold."""
+    run = _Run(batches, emit, seed, SeriesTable(options))
+    reference = _Reference(id(run))
+    _RUNS[reference.number] = run
+    try:
+        # Named, because Beam's default runner would try to download Prism.
+        pipeline = beam.Pipeline(FnApiRunner(), PipelineOptions([]))
+        fold = FoldBuckets(options, reference.seed if seed else None)
+        _ = (
+            pipeline
+            | beam.Impulse()
+            | "Refer" >> beam.Map(_to_bucket, reference).with_output_types(tuple[int, _Reference])
+            | "Fold" >> beam.ParDo(fold).with_output_types(Folded)
+            | "Emit" >> beam.Map(reference.emit)
+        )
+        pipeline.run().wait_until_finish()
+    finally:
+        del _RUNS[reference.number]
+    if run.error:
+        raise run.error
+    return run.table
+
+
+def _to_bucket(_: bytes, reference: _Reference) -> tuple[int, _Reference]:
+    return 0, reference

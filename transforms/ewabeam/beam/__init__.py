@@ -1,0 +1,1 @@
+"""The Beam transforms: one stateful DoFn, and the ways into it."""

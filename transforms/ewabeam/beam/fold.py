@@ -1,0 +1,139 @@
+"""The one stateful DoFn.
+
+Its Beam key is a bucket of the user's keys and its elements are Arrow batches, so Beam's cost for
+an element is paid once a batch. Keyed state holds those keys' records and the rows that wait.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import apache_beam as beam
+import numpy as np
+import pyarrow as pa
+from apache_beam.metrics import Metrics
+from apache_beam.transforms import userstate
+from apache_beam.transforms.timeutil import TimeDomain
+from apache_beam.utils.timestamp import Timestamp
+
+from ewabeam.arrays import Numbers, concat, to_numpy
+from ewabeam.beam.coders import BatchCoder, RecordsCoder
+from ewabeam.columns import ORDER
+from ewabeam.errors import StateError
+from ewabeam.options import Options
+from ewabeam.ordering import sorted_batches, taken, time_order
+from ewabeam.series import Folded, Seed, SeriesTable
+
+STAMP = "__stamp__"  # each row's Beam timestamp in microseconds, which decides its release
+MILLISECOND = 1000
+
+_RECORDS = userstate.ReadModifyWriteStateSpec("records", RecordsCoder())
+_WAITING = userstate.BagStateSpec("waiting", BatchCoder())
+_RELEASE = userstate.TimerSpec("release", TimeDomain.WATERMARK)
+_RECORDS_PARAM = beam.DoFn.StateParam(_RECORDS)
+_WAITING_PARAM = beam.DoFn.StateParam(_WAITING)
+_RELEASE_PARAM = beam.DoFn.TimerParam(_RELEASE)
+
+
+def count(name: str, rows: int) -> None:
+    if rows:
+        Metrics.counter("ewabeam", name).inc(rows)
+
+
+class Feed(ABC):
+    """A reference to a bucket's rows in their final order, so they need no shuffle and no wait."""
+
+    @abstractmethod
+    def batches(self) -> Iterable[pa.RecordBatch]: ...
+
+    @abstractmethod
+    def folded_into(self, table: SeriesTable) -> None:
+        """Called with the bucket's state after the last batch."""
+
+
+class FoldBuckets(beam.DoFn):
+    """Takes (bucket, batch or Feed) and gives `Folded` rows.
+
+    Batches carry TIME and STAMP. They wait until the watermark passes the end of their cell of
+    `release_micros`, or with None until the end of the window.
+    """
+
+    RECORDS, WAITING, RELEASE = _RECORDS, _WAITING, _RELEASE
+
+    def __init__(
+        self, options: Options, seed: Seed | None = None, release_micros: int | None = None
+    ) -> None:
+        self._options, self._seed, self._cell = options, seed, release_micros
+
+    def process(
+        self,
+        element: tuple[int, Any],
+        window: Any = beam.DoFn.WindowParam,
+        records: Any = _RECORDS_PARAM,
+        waiting: Any = _WAITING_PARAM,
+        timer: Any = _RELEASE_PARAM,
+    ) -> Iterator[Folded]:
+        _, rows = element
+        if isinstance(rows, Feed):
+            yield from self._fold(rows.batches(), records)
+            rows.folded_into(records.read())
+        elif self._cell is None:
+            waiting.add(rows)
+            timer.set(window.max_timestamp())
+        else:
+            waiting.add(by_stamp(rows))
+            # A timer for each cell holds the watermark there, which keeps results on time.
+            for cell in np.unique(stamps(rows) // self._cell).tolist():
+                end = Timestamp(micros=(cell + 1) * self._cell - MILLISECOND)
+                timer.set(min(end, window.max_timestamp()), dynamic_timer_tag=str(cell))
+
+    @userstate.on_timer(_RELEASE)
+    def release(
+        self,
+        now: Any = beam.DoFn.TimestampParam,
+        records: Any = _RECORDS_PARAM,
+        waiting: Any = _WAITING_PARAM,
+    ) -> Iterator[Folded]:
+        if self._cell is None:
+            yield from self._fold(self._sorted(waiting.read()), records)
+            waiting.clear()
+        elif batches := list(waiting.read()):
+            # Kept as one sorted batch, so that a run of timers only slices it.
+            rows = batches[0] if len(batches) == 1 else by_stamp(concat(batches))
+            if due := int(np.searchsorted(stamps(rows), now.micros + MILLISECOND)):
+                waiting.clear()
+                if due < len(rows):
+                    waiting.add(rows[due:])
+                yield from self._fold(self._sorted([rows[:due]]), records)
+
+    def _sorted(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        """Beam keeps no order of arrival, so ties go by source order and then by value."""
+        return sorted_batches(batches, (ORDER, *self._options.value, *self._options.alpha_column))
+
+    def _fold(self, batches: Iterable[pa.RecordBatch], records: Any) -> Iterator[Folded]:
+        table = records.read()
+        if table is None:
+            table = SeriesTable(self._options)
+        elif table.options != self._options:
+            if differences := table.options.differences(self._options):
+                raise StateError(f"the state was made with other options: {'; '.join(differences)}")
+            table.options = self._options
+        table.seed = self._seed
+        for batch in batches:
+            folded = table.fold(batch)
+            late = 0 if folded.late is None else int(folded.late.sum())
+            count("folded", len(folded.batch) - late)
+            count("late", late)
+            count("tied", folded.ties)
+            count("duplicates", folded.duplicates)
+            yield folded
+        table.seed = None
+        records.write(table)
+
+
+def stamps(batch: pa.RecordBatch) -> Numbers:
+    return to_numpy(batch.column(STAMP), np.int64)
+
+
+def by_stamp(batch: pa.RecordBatch) -> pa.RecordBatch:
+    return taken(batch, time_order(stamps(batch)))
