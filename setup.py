@@ -18,7 +18,7 @@ setup(
     python_requires=">=3.11",
     package_dir={"ewabeam": "transforms/ewabeam", "ewabeam_jobs": "pipelines/ewabeam_jobs"},
     packages=find_packages("transforms") + find_packages("pipelines"),
-    package_data={"": ["py.typed", "*.java"]},
+    package_data={"": ["py.typed", "*.java", "*.xml"]},
     install_requires=[
         "apache-beam>=2.79,<2.80",
         "numba>=0.61",

@@ -2,7 +2,7 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
-from ewabeam_jobs.cluster.java import loopback_command, runner_folder
+from ewabeam_jobs.cluster.java import loopback_command, runner_jar
 from ewabeam_jobs.cluster.jobserver import job_server
 from ewabeam_jobs.cluster.rest import ENDED, Master, Unreachable
 from servers.process import HOST, QUICK_JVM, NotInstalled, Server, free_port, installed, program
@@ -64,7 +64,7 @@ class Flink:
     """A standalone cluster of task managers with one slot each, and a job server for it."""
 
     def __init__(self, folder, task_managers=2, jvm=QUICK_JVM):
-        if not runner_folder().is_dir():
+        if not runner_jar().is_file():
             raise NotInstalled("Beam's Flink runner")
         installed("flink")
         self.folder, self.jvm = Path(folder), [*jvm, "-Xmx1664m"]
@@ -95,7 +95,7 @@ class Flink:
         for process in processes:
             process.launch()
         if self.endpoint is None:
-            server = job_server(program("java"), f"{runner_folder()}/*", self.jvm)
+            server = job_server(program("java"), str(runner_jar()), self.jvm)
             self.endpoint = self._stack.enter_context(server)
         deadline = time.monotonic() + timeout
         while self._slots() != len(self.task_managers):

@@ -17,20 +17,6 @@ FLINK_VERSION = "1.20"
 TESTED_RUNNERS = {FLINK_VERSION: "2.77.0"}
 # Flink's own start scripts open these.
 OPENED = "lang lang.reflect io net nio text time util util.concurrent util.concurrent.atomic"
-POM = """\
-<project>
-  <modelVersion>4.0.0</modelVersion>
-  <groupId>ewabeam</groupId><artifactId>job-server</artifactId><version>1</version>
-  <dependencies>
-    <dependency>
-      <groupId>org.apache.beam</groupId><artifactId>{runner}</artifactId><version>{beam}</version>
-    </dependency>
-    <dependency>
-      <groupId>org.slf4j</groupId><artifactId>slf4j-simple</artifactId><version>2.0.16</version>
-    </dependency>
-  </dependencies>
-</project>
-"""
 
 
 def free_port() -> int:
@@ -59,29 +45,31 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ewabeam"
 
 
-def runner_folder(flink_version: str = FLINK_VERSION) -> Path:
-    beam = TESTED_RUNNERS.get(flink_version) or version("apache-beam")
-    return cache_folder() / f"beam-runners-flink-{flink_version}-{beam}"
+def runner_jar(flink_version: str = FLINK_VERSION) -> Path:
+    return cache_folder() / f"beam-{_beam_version(flink_version)}-flink-{flink_version}.jar"
 
 
 def fetch_runner(flink_version: str = FLINK_VERSION) -> Path:
-    """The folder of the runner's jars, which the user's own Maven set-up fills on first use."""
-    folder = runner_folder(flink_version)
-    if folder.is_dir():
-        return folder
+    """The job server's jar, which the user's own Maven set-up puts together on first use."""
+    jar = runner_jar(flink_version)
+    if jar.is_file():
+        return jar
     other_way = "name Beam's job server with -- --flink_job_server_jar=FILE"
     maven = shutil.which("mvn")
     if maven is None:
         raise EwabeamError(f"--runner flink needs Beam's Flink jars: install Maven, or {other_way}")
-    runner, beam = folder.name.rsplit("-", 1)
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".fetching-") as scratch:
-        Path(scratch, "pom.xml").write_text(POM.format(runner=runner, beam=beam), encoding="utf-8")
-        command = [maven, "-B", "-q", "dependency:copy-dependencies", "-DoutputDirectory=jars"]
+    versions = [f"-Dflink={flink_version}", f"-Dbeam={_beam_version(flink_version)}"]
+    jar.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=jar.parent, prefix=".fetching-") as scratch:
+        shutil.copy(Path(__file__).with_name("job-server.pom.xml"), Path(scratch, "pom.xml"))
+        command = [maven, "-B", "-q", *versions, "package"]
         done = subprocess.run(command, cwd=scratch, capture_output=True, text=True)
         if done.returncode:
             reason = (done.stdout + done.stderr).partition("[ERROR]")[2].partition("\n")[0].strip()
-            raise EwabeamError(f"Maven could not fetch {runner} {beam} ({reason}); {other_way}")
-        if not folder.is_dir():  # another job may have fetched them meanwhile
-            Path(scratch, "jars").rename(folder)
-    return folder
+            raise EwabeamError(f"Maven could not fetch Beam's runner ({reason}); {other_way}")
+        Path(scratch, "target", "job-server-1.jar").replace(jar)
+    return jar
+
+
+def _beam_version(flink_version: str) -> str:
+    return TESTED_RUNNERS.get(flink_version) or version("apache-beam")

@@ -12,7 +12,10 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import grpc
 from apache_beam.options.pipeline_options import FlinkRunnerOptions, PipelineOptions
+from apache_beam.portability.api import beam_job_api_pb2
+from apache_beam.portability.api.beam_job_api_pb2_grpc import JobServiceStub
 from apache_beam.runners import create_runner
 
 from ewabeam import errors
@@ -51,9 +54,11 @@ def launch(
     """Starts what the runner needs. `settings` are Flink's own, for a job's configuration."""
     with ExitStack() as stack:
         # Beam logs a failed job's whole stack, which `failure` gives in one line.
-        logging.getLogger().addFilter(_is_brief)
-        stack.callback(logging.getLogger().removeFilter, _is_brief)
+        _mute(stack, None, "portable_runner")
         if is_flink(runner):
+            # Python warns of each flag that only Flink knows; `_check_flags` knows both kinds.
+            _mute(stack, None, "pipeline_options")
+            _mute(stack, PipelineOptions.__module__, "pipeline_options")
             yield _launch_flink(stack, beam_args, settings or {})
             return
         try:
@@ -63,8 +68,27 @@ def launch(
         yield Launch([f"--runner={runner}", *beam_args])
 
 
-def _is_brief(record: logging.LogRecord) -> bool:
-    return record.module != "portable_runner"
+def _mute(stack: ExitStack, logger: str | None, module: str) -> None:
+    def is_other(record: logging.LogRecord) -> bool:
+        return record.module != module
+
+    logging.getLogger(logger).addFilter(is_other)
+    stack.callback(logging.getLogger(logger).removeFilter, is_other)
+
+
+def _check_flags(beam_args: Sequence[str], endpoint: str) -> None:
+    """Beam would drop a mistyped flag, and with it a master or a savepoint."""
+    try:
+        with grpc.insecure_channel(endpoint) as channel:
+            request = beam_job_api_pb2.DescribePipelineOptionsRequest()
+            described = JobServiceStub(channel).DescribePipelineOptions(request, timeout=120)
+    except grpc.RpcError:
+        raise errors.EwabeamError(f"no Beam job server answers at {endpoint}") from None
+    names = {option.name for option in described.options}
+    known = {f"--{name}" for name in names.union(PipelineOptions([]).get_all_options())}
+    for flag in (arg.partition("=")[0] for arg in beam_args if arg.startswith("--")):
+        if flag not in known and PipelineOptions([flag, "1"]).get_all_options(True) == {}:
+            raise errors.unknown("Beam flag", flag, sorted(known))
 
 
 def _launch_flink(stack: ExitStack, beam_args: Sequence[str], job: Mapping[str, str]) -> Launch:
@@ -89,15 +113,16 @@ def _launch_flink(stack: ExitStack, beam_args: Sequence[str], job: Mapping[str, 
         defaults += ["--environment_type=PROCESS", "--sdk_location=container"]
         if not known["environment_config"]:
             defaults += [f"--environment_config={json.dumps({'command': _worker_command()})}"]
-    if not known["job_endpoint"]:
+    if not (endpoint := known["job_endpoint"]):
         program = java.find_java()
-        class_path = _class_path(flink.flink_job_server_jar, flink.flink_version)
-        defaults += [f"--job_endpoint={stack.enter_context(job_server(program, class_path))}"]
-    own = []
+        jar = _job_server_jar(flink.flink_job_server_jar, flink.flink_version)
+        endpoint = stack.enter_context(job_server(program, jar))
+    _check_flags(beam_args, endpoint)
+    own = [f"--job_endpoint={endpoint}"]
     if embedded:
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="ewabeam-flink-"))
         _write_settings(Path(folder), known.get("flink_conf_dir"), settings)
-        own = ["--flink_master=[local]", f"--flink_conf_dir={folder}"]
+        own += ["--flink_master=[local]", f"--flink_conf_dir={folder}"]
     return Launch([*defaults, *beam_args, *own], master, embedded)
 
 
@@ -108,14 +133,14 @@ def _worker_command() -> str:
     return os.path.abspath(found)
 
 
-def _class_path(jar: str | None, flink_version: str) -> str:
+def _job_server_jar(jar: str | None, flink_version: str) -> str:
     if jar is None:
-        if not java.runner_folder(flink_version).is_dir():
+        if not java.runner_jar(flink_version).is_file():
             note("fetching Beam's Flink runner with Maven, once")
-        return str(java.fetch_runner(flink_version) / "*")
-    if not os.path.exists(jar):
+        return str(java.fetch_runner(flink_version))
+    if not os.path.isfile(jar):
         raise errors.UsageError(f"--flink_job_server_jar: no such file: {jar}")
-    return os.path.join(jar, "*") if os.path.isdir(jar) else jar
+    return jar
 
 
 def _write_settings(folder: Path, users_folder: str | None, settings: Mapping[str, str]) -> None:
