@@ -31,7 +31,7 @@ setup(
     extras_require={**EXTRAS, "dev": DEV + [need for needs in EXTRAS.values() for need in needs]},
     entry_points={
         "console_scripts": [
-            "ewabeam = ewabeam_jobs.cli:main",
+            "ewabeam = ewabeam_jobs.cli:entry",
             "ewabeam-worker = ewabeam_jobs.cluster.worker:main",
         ]
     },

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from itertools import repeat
 from typing import TypeVar
 
@@ -32,5 +33,24 @@ def map_ahead(
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def behind(consume: Callable[[Item], object], depth: int = 2) -> Iterator[Callable[[Item], None]]:
+    """Gives a function that hands items to `consume` on another thread, up to `depth` behind."""
+    pool = ThreadPoolExecutor(1)
+    pending: deque[Future[object]] = deque()
+
+    def hand_over(item: Item) -> None:
+        pending.append(pool.submit(consume, item))
+        if len(pending) > depth:
+            pending.popleft().result()
+
+    try:
+        yield hand_over
+        for future in pending:
+            future.result()
     finally:
         pool.shutdown(cancel_futures=True)

@@ -1,0 +1,3 @@
+from ewabeam_jobs.cli import entry
+
+entry()

@@ -1,0 +1,28 @@
+"""The count that accounts for every row."""
+
+from dataclasses import dataclass
+
+
+@dataclass
+class Summary:
+    read: int = 0
+    written: int = 0
+    rejected: int = 0  # entries in the rejects; a row with an unreadable value is also written
+    tied: int = 0
+    late: int = 0
+    duplicates: int = 0
+    rejects_file: str | None = None
+
+    def __str__(self) -> str:
+        where = f" (see {self.rejects_file})" if self.rejected and self.rejects_file else ""
+        parts = [
+            f"{self.read:,} rows read",
+            f"{self.written:,} written",
+            f"{self.rejected:,} rejected{where}",
+            f"{self.tied:,} tied in time",
+        ]
+        if self.late:
+            parts.append(f"{self.late:,} late")
+        if self.duplicates:
+            parts.append(f"{self.duplicates:,} duplicates dropped")
+        return ", ".join(parts)

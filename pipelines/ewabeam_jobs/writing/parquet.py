@@ -1,0 +1,82 @@
+"""Parquet, with each column's encoding chosen for speed and size from its first rows."""
+
+from typing import IO, Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ewabeam.arrays import to_numpy
+from ewabeam.columns import visible
+from ewabeam.dictionaries import compact
+from ewabeam.options import Options, is_hidden
+
+_GROUP_ROWS = 1 << 20
+_GROUP_BYTES = 48 << 20
+_SAMPLE_ROWS = 1 << 15
+
+
+class ParquetWriter:
+    def __init__(self, file: IO[bytes], schema: pa.Schema, options: Options) -> None:
+        self._file, self._options = file, options
+        # The input's metadata, such as pandas', would describe other columns than these.
+        self._schema = pa.schema([field for field in schema if not is_hidden(field.name)])
+        self._writer: pq.ParquetWriter | None = None
+        self._held: list[pa.RecordBatch] = []
+        self._rows = self._size = 0
+
+    def write(self, batch: pa.RecordBatch) -> None:
+        self._held.append(batch := visible(batch))
+        self._rows += len(batch)
+        self._size += batch.nbytes
+        if self._rows >= _GROUP_ROWS or self._size >= _GROUP_BYTES:
+            self._write_group()
+
+    def close(self) -> None:
+        try:
+            if self._held or self._writer is None:
+                self._write_group()
+        finally:
+            if self._writer is not None:
+                self._writer.close()
+
+    def _write_group(self) -> None:
+        table = pa.Table.from_batches(self._held, self._schema)
+        self._held, self._rows, self._size = [], 0, 0
+        # With one dictionary for the group Arrow copies the codes; with several it gives them up.
+        columns = [
+            compact(column.combine_chunks()) if pa.types.is_dictionary(column.type) else column
+            for column in table.columns
+        ]
+        table = pa.Table.from_arrays(columns, schema=self._schema)
+        if self._writer is None:
+            settings = _settings(table[:_SAMPLE_ROWS], self._options)
+            self._writer = pq.ParquetWriter(self._file, self._schema, **settings)
+        if len(table):
+            self._writer.write_table(table, row_group_size=len(table))
+
+
+def _settings(sample: pa.Table, options: Options) -> dict[str, Any]:
+    if any(pa.types.is_nested(field.type) for field in sample.schema):
+        return {"compression": "zstd"}  # settings by column would need each leaf's path
+    dictionary, encoding, compression = [], {}, {}
+    for name, column in zip(sample.column_names, sample.columns, strict=True):
+        kind, compression[name] = column.type, "zstd"
+        if pa.types.is_integer(kind) or pa.types.is_timestamp(kind) or pa.types.is_date(kind):
+            encoding[name] = "DELTA_BINARY_PACKED"
+        elif kind == pa.float64() and not _repeats(column):
+            compression[name] = "none"
+        else:
+            dictionary.append(name)
+    return {
+        "use_dictionary": dictionary,
+        "column_encoding": encoding,
+        "compression": compression,
+        "write_statistics": [options.time] if options.time in sample.column_names else False,
+        "write_batch_size": 1 << 14,
+    }
+
+
+def _repeats(column: pa.ChunkedArray) -> bool:
+    numbers = to_numpy(column.drop_null().combine_chunks(), np.int64)
+    return 2 * len(np.unique(numbers)) <= len(numbers)

@@ -1,0 +1,77 @@
+"""CSV and JSON Lines."""
+
+from collections.abc import Callable
+from itertools import groupby
+from typing import IO
+
+import numpy as np
+import orjson
+import pyarrow as pa
+
+from ewabeam.arrays import binary_parts, from_bytes
+from ewabeam.columns import visible
+from ewabeam.options import is_hidden
+from ewabeam.threads import map_ahead
+from ewabeam_jobs.writing.cells import csv_cells, join, json_cells
+
+_CHUNK_ROWS = 1 << 15  # small enough that a chunk's text stays in the processor's cache
+
+
+def json_lines(batch: pa.RecordBatch) -> pa.Array:
+    """One JSON object for each row, as bytes with no line end."""
+    return _objects(visible(batch), b"") if len(batch) else from_bytes([])
+
+
+def _objects(batch: pa.RecordBatch, line_end: bytes) -> pa.Array:
+    parts: list[pa.Array | bytes] = [b"{"]
+    for name, column in zip(batch.schema.names, batch.columns, strict=True):
+        parts += [orjson.dumps(name) + b":", *json_cells(column)]
+    return _lines([*parts, line_end], b"}" + line_end)
+
+
+def _csv_lines(batch: pa.RecordBatch) -> pa.Array:
+    return _lines([part for column in batch.columns for part in csv_cells(column)], b"\n")
+
+
+def _lines(parts: list[pa.Array | bytes], ending: bytes) -> pa.Array:
+    """Join the parts, and put the first byte of `ending` in place of each row's last comma."""
+    merged: list[pa.Array | bytes] = []
+    for is_literal, run in groupby(parts, lambda part: isinstance(part, bytes)):
+        merged += [b"".join(run)] if is_literal else run
+    lines = join(*merged, *[b""] * (len(merged) == 1))
+    offsets, _ = binary_parts(lines)
+    np.frombuffer(lines.buffers()[2], np.uint8)[offsets[1:] - len(ending)] = ending[0]
+    return lines
+
+
+class _TextWriter:
+    def __init__(self, file: IO[bytes], render: Callable[[pa.RecordBatch], pa.Array]) -> None:
+        self._file, self._render = file, render
+
+    def write(self, batch: pa.RecordBatch) -> None:
+        batch = visible(batch)
+        chunks = [batch[start : start + _CHUNK_ROWS] for start in range(0, len(batch), _CHUNK_ROWS)]
+        if len(chunks) > 2:
+            rendered = map_ahead(self._render, chunks, threads=2, depth=3)
+        else:
+            rendered = map(self._render, chunks)
+        for lines in rendered:
+            offsets, data = binary_parts(lines)
+            self._file.write(data[offsets[0] : offsets[-1]].data)
+
+    def close(self) -> None:
+        self._file.flush()
+
+
+class CsvWriter(_TextWriter):
+    def __init__(self, file: IO[bytes], schema: pa.Schema, header: bool) -> None:
+        super().__init__(file, _csv_lines)
+        if header:
+            names = [name for name in schema.names if not is_hidden(name)]
+            cells = [from_bytes([name.encode()]).view(pa.large_string()) for name in names]
+            self.write(pa.RecordBatch.from_arrays(cells, names))
+
+
+class JsonLinesWriter(_TextWriter):
+    def __init__(self, file: IO[bytes]) -> None:
+        super().__init__(file, lambda batch: _objects(batch, b"\n"))
