@@ -1,0 +1,139 @@
+"""Finding input files, and opening them on the local disk or on any Beam file system."""
+
+import glob
+import io
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import PurePosixPath
+from typing import Any, NamedTuple
+from urllib.parse import unquote
+
+import pyarrow as pa
+
+from ewabeam.errors import DataError, UsageError
+
+_NOT_DATA = re.compile(
+    r"^[._]|^~\$|~$|^(readme|license)(\.\w+)?$|^(thumbs\.db|desktop\.ini)$"
+    r"|\.(tmp|part|rejects\.jsonl|crc|lock|md|pdf|png|jpe?g|html|ya?ml)$",
+    re.IGNORECASE,
+)
+_SUFFIXES = re.compile(r"(\.[a-z][a-z0-9]*)?(\.\d+)?(\.(gz|zst|bz2))?$", re.IGNORECASE)
+
+
+class InputFile(NamedTuple):
+    path: str
+    size: int
+
+
+def is_url(path: str) -> bool:
+    return re.match(r"[A-Za-z][A-Za-z0-9+.-]+://", path) is not None
+
+
+def find_files(inputs: Iterable[str | os.PathLike[str]], needed: bool = True) -> list[InputFile]:
+    """The files that `inputs` name, each once, in name order.
+
+    Unless `needed`, a folder or a glob may hold no file.
+    """
+    found: dict[str, InputFile] = {}
+    for name in map(str, inputs):
+        try:
+            files = _remote(name) if is_url(name) else _local(os.path.expanduser(name))
+        except OSError as error:
+            raise DataError(f"cannot read {error.filename or name}: {_cause(error)}") from None
+        if needed and not files:
+            raise DataError(f"{name} holds no input files")
+        for file in files:
+            found.setdefault(file.path if is_url(name) else os.path.realpath(file.path), file)
+    return sorted(found.values())
+
+
+def _local(name: str) -> list[InputFile]:
+    if os.path.isdir(name):
+        return list(_walk(name))
+    if os.path.exists(name) or not glob.has_magic(name):
+        size = os.stat(name).st_size
+        if not os.path.isfile(name):
+            raise UsageError(f"{name} is not a regular file; to read a pipe, use: ewabeam stream -")
+        return [InputFile(name, size)]
+    matches = glob.glob(name, recursive=True)
+    wanted = [path for path in matches if not _NOT_DATA.search(os.path.basename(path))]
+    return [file for path in wanted for file in _local(path)]
+
+
+def _walk(folder: str) -> Iterator[InputFile]:
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if _NOT_DATA.search(entry.name):
+                continue
+            try:
+                if entry.is_dir(follow_symlinks=False):
+                    yield from _walk(entry.path)
+                elif entry.is_file():
+                    yield InputFile(entry.path, entry.stat().st_size)
+            except FileNotFoundError:
+                continue  # moved away while we looked
+
+
+def _remote(url: str) -> list[InputFile]:
+    from apache_beam.io.filesystems import FileSystems
+
+    folder = url.rstrip("/") + "/"
+    try:
+        matches = FileSystems.match([url])[0].metadata_list
+        named = [m for m in matches if m.path == url and m.size_in_bytes]
+        if not named and not glob.has_magic(url):
+            matches = FileSystems.match([folder + "**"])[0].metadata_list
+    except ValueError as error:
+        raise UsageError(f"cannot read {url}: {_cause(error)}") from None
+    root = re.split(r"[^/]*[*?\[]", folder)[0]
+    return [
+        InputFile(match.path, match.size_in_bytes)
+        for match in matches
+        if named or not any(map(_NOT_DATA.search, match.path.removeprefix(root).split("/")))
+    ]
+
+
+def open_file(path: str) -> pa.NativeFile:
+    if not is_url(path):
+        return pa.OSFile(path)
+    from apache_beam.io.filesystem import CompressionTypes
+    from apache_beam.io.filesystems import FileSystems
+
+    stream: Any = FileSystems.open(path, compression_type=CompressionTypes.UNCOMPRESSED)
+    return pa.PythonFile(stream, "r")
+
+
+@contextmanager
+def blaming(path: str) -> Iterator[None]:
+    """Turn a failure to read or to decode `path` into one line that names it."""
+    try:
+        yield
+    except (pa.ArrowException, OSError, io.UnsupportedOperation) as error:
+        if isinstance(error, MemoryError):
+            raise
+        state = "" if getattr(error, "errno", None) else ", which is damaged or cut short"
+        raise DataError(f"cannot read {path}{state}: {_cause(error)}") from None
+
+
+def _cause(error: Exception) -> str:
+    number = getattr(error, "errno", None)
+    return os.strerror(number) if number else " ".join(str(error).split())[:200]
+
+
+def file_key(path: str) -> str:
+    """A file's name without its extensions, so that pump.csv.1.gz continues pump.csv."""
+    return _SUFFIXES.sub("", os.path.basename(path), count=1) or os.path.basename(path)
+
+
+def folder_columns(path: str) -> dict[str, str | None]:
+    """The columns of a partitioned table that stand in its folders' names, as in site=north/."""
+    if "=" not in path:
+        return {}
+    pairs = (part.partition("=") for part in PurePosixPath(path).parent.parts)
+    return {
+        unquote(name): None if text == "__HIVE_DEFAULT_PARTITION__" else unquote(text)
+        for name, equals, text in pairs
+        if name and equals
+    }

@@ -1,0 +1,109 @@
+"""What a user may say about the input. Light to import: the command line builds it."""
+
+import codecs
+import zoneinfo
+from dataclasses import dataclass
+
+from ewabeam.durations import SECOND, UNIT_NANOS
+from ewabeam.errors import UsageError, unknown
+
+DAY = 86400 * SECOND
+TIME_UNITS = {**UNIT_NANOS, "min": 60 * SECOND, "h": 3600 * SECOND, "d": DAY, "excel": DAY}
+DELIMITERS = {"comma": ",", "semicolon": ";", "tab": "\t", "pipe": "|", "space": " "}
+_LISTS = ("key", "value", "time", "alpha_column", "missing", "valid", "columns")
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    key: tuple[str, ...] = ()
+    value: tuple[str, ...] = ()
+    time: tuple[str, ...] = ()
+    no_key: bool = False
+    no_time: bool = False
+    key_from_file: bool = False
+    key_from_message: bool = False
+    alpha_column: tuple[str, ...] = ()
+    time_format: str | None = None
+    time_unit: str | None = None
+    timezone: str | None = None
+    missing: tuple[str, ...] = ()
+    valid: tuple[str, ...] = ()  # each COLUMN=MIN:MAX
+    delimiter: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+    skip_rows: int | None = None
+    columns: tuple[str, ...] = ()
+    sheet: str | None = None
+    typed_times: bool = False  # a text time column becomes a timestamp column
+
+    def __post_init__(self) -> None:
+        for name in _LISTS:
+            given = getattr(self, name) or ()
+            object.__setattr__(self, name, (given,) if isinstance(given, str) else tuple(given))
+        if self.delimiter is not None:
+            object.__setattr__(self, "delimiter", _delimiter(self.delimiter))
+        self._check_conflicts()
+        if self.decimal not in (None, ".", ","):
+            raise UsageError(f"--decimal {self.decimal!r} must be '.' or ','")
+        if self.time_unit is not None and self.time_unit not in TIME_UNITS:
+            raise unknown("--time-unit", self.time_unit, TIME_UNITS)
+        if self.skip_rows is not None and self.skip_rows < 0:
+            raise UsageError(f"--skip-rows {self.skip_rows} must be 0 or more")
+        if self.encoding is not None:
+            object.__setattr__(self, "encoding", _encoding(self.encoding))
+        if self.timezone is not None:
+            _check_zone(self.timezone)
+        self.valid_ranges()
+
+    def _check_conflicts(self) -> None:
+        if self.no_key and (self.key or self.key_from_file or self.key_from_message):
+            raise UsageError("--no-key cannot be combined with a key")
+        if self.no_time and self.time:
+            raise UsageError("--no-time cannot be combined with --time")
+        if self.time_format and self.time_unit:
+            raise UsageError("give --time-format or --time-unit, not both")
+
+    def named_columns(self) -> tuple[str, ...]:
+        names = (*self.key, *self.value, *self.time, *self.alpha_column)
+        return tuple(name for name in names if name != "*")
+
+    def valid_ranges(self) -> list[tuple[str, float, float]]:
+        return [_valid_range(text) for text in self.valid]
+
+
+def _delimiter(text: str) -> str:
+    mark = DELIMITERS.get(text.lower(), text.replace("\\t", "\t"))
+    if len(mark) != 1 or not mark.isascii() or mark in '"\r\n\0':
+        raise UsageError(
+            f"--delimiter {text!r} must be one ASCII character or one of {', '.join(DELIMITERS)}"
+        )
+    return mark
+
+
+def _encoding(name: str) -> str:
+    try:
+        "".encode(name)
+    except (LookupError, ValueError):
+        raise UsageError(
+            f"unknown --encoding {name!r}; try utf-8, cp1252 (Windows), latin-1 or utf-16"
+        ) from None
+    return codecs.lookup(name).name
+
+
+def _check_zone(name: str) -> None:
+    try:
+        zoneinfo.ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise unknown("--timezone", name, sorted(zoneinfo.available_timezones())) from None
+
+
+def _valid_range(text: str) -> tuple[str, float, float]:
+    column, _, bounds = text.rpartition("=")
+    try:
+        least, greatest = bounds.split(":")
+        low, high = float(least or "-inf"), float(greatest or "inf")
+    except ValueError:
+        column = ""
+    if not column or not low <= high:
+        raise UsageError(f"--valid {text!r} must be COLUMN=MIN:MAX, such as temp=-40:85")
+    return column, low, high

@@ -1,0 +1,150 @@
+"""A sample of the input: the heads of a few files, and short runs spread through the first."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+
+import numpy as np
+import pyarrow as pa
+
+from ewabeam.errors import DataError
+from ewabeam_jobs.reading import limits, tables
+from ewabeam_jobs.reading.blocks import Block, Position
+from ewabeam_jobs.reading.dialect import Dialect
+from ewabeam_jobs.reading.files import InputFile, blaming, open_file
+from ewabeam_jobs.reading.forms import cells_of
+from ewabeam_jobs.reading.json_lines import JsonShape, find_shape, parse_record
+from ewabeam_jobs.reading.options import ReadOptions
+from ewabeam_jobs.reading.rows import Cells, NoRows
+from ewabeam_jobs.reading.splitting import Piece, Stretch, blocks_of, tasks_of, whole_piece
+
+_FILES = 8
+_PROBES = 12
+_PROBE_BYTES = 2**14
+_TABLE_ROWS = 2**16
+
+
+@dataclass
+class Sample:
+    parts: list[Cells]  # the first is the start of the input
+    dialect: Dialect | None = None
+    shape: JsonShape | None = None
+    everything: Callable[[], Iterator[Cells]] = lambda: iter(())  # for what the sample leaves open
+    other_schemas: Callable[[], Iterator[pa.Schema]] = lambda: iter(())
+    certain_marks: bool = field(default=False)  # the numbers were never text: no decimal comma
+
+
+def sample_files(files: Sequence[InputFile], options: ReadOptions) -> Sample:
+    chosen = list(_chosen_pieces(files, options))
+    blocks = [_text_blocks(piece, options, piece is chosen[0]) for piece in chosen]
+    in_json = [b for p, found in zip(chosen, blocks, strict=True) if _is_json(p) for b in found]
+    shape = shape_of(in_json, options) if in_json else None
+    parts: list[Cells] = []
+    for piece, found in zip(chosen, blocks, strict=True):
+        if piece.form:
+            form = shape if shape and _is_json(piece) else piece.form
+            parts += [cells for block in found for cells in cells_of(block, form)]
+        else:
+            parts += _table_cells(piece, piece is chosen[0])
+    if not parts:
+        raise NoRows(f"{files[0].path} holds no rows of data")
+
+    def everything() -> Iterator[Cells]:
+        for piece in _pieces_with_rows(files, options):
+            if _is_json(piece):
+                piece = dataclasses.replace(piece, form=_with_fields(piece, shape))
+            for task in tasks_of(piece, options):
+                yield from task()
+
+    def other_schemas() -> Iterator[pa.Schema]:
+        for piece in _pieces_with_rows(files, options) if chosen[0].container.is_table else ():
+            if piece.container.kind == "parquet":
+                yield tables.parquet_footer(piece.file.path).schema.to_arrow_schema()
+
+    dialect = next((piece.form for piece in chosen if isinstance(piece.form, Dialect)), None)
+    workbooks = all(piece.container.kind == "workbook" for piece in chosen)
+    return Sample(parts, dialect, shape, everything, other_schemas, workbooks)
+
+
+def shape_of(blocks: Sequence[Block], options: ReadOptions) -> JsonShape:
+    lines = [line for block in blocks for line in block.data.split(b"\n") if line.strip()]
+    shape = find_shape(lines, options.columns)
+    if not shape.fields:
+        try:
+            parse_record(lines[0])
+            reason = "it has no fields"
+        except ValueError as error:
+            reason = str(error)
+        raise DataError(f"{blocks[0].source} needs one JSON object a line; of its first, {reason}")
+    return shape
+
+
+def _is_json(piece: Piece) -> bool:
+    return isinstance(piece.form, JsonShape)
+
+
+def _with_fields(piece: Piece, shape: JsonShape | None) -> JsonShape:
+    assert isinstance(piece.form, JsonShape)
+    return JsonShape(shape.fields, piece.form.newline) if shape else piece.form
+
+
+def _pieces_with_rows(files: Sequence[InputFile], options: ReadOptions) -> Iterator[Piece]:
+    for file in files:
+        try:
+            piece = whole_piece(Stretch(file), options, None)
+        except NoRows:
+            if len(files) == 1:
+                raise
+            continue
+        if piece.container.kind != "parquet" or tables.parquet_footer(file.path).num_rows:
+            yield piece
+
+
+def _chosen_pieces(files: Sequence[InputFile], options: ReadOptions) -> Iterator[Piece]:
+    first = next(_pieces_with_rows(files, options), None)
+    if first is None:
+        named = files[0].path if len(files) == 1 else f"the input ({len(files)} files)"
+        raise NoRows(f"{named} holds no rows of data")
+    yield first
+    later = files[files.index(first.file) + 1 :]
+    for index in sorted(set(np.linspace(0, len(later) - 1, min(len(later), _FILES), dtype=int))):
+        try:
+            yield from _pieces_with_rows([later[index]], options)
+        except NoRows:
+            continue
+
+
+def _text_blocks(piece: Piece, options: ReadOptions, is_first: bool) -> list[Block]:
+    if not piece.form:
+        return []
+    size = limits.SAMPLE_BYTES if is_first else _PROBE_BYTES
+    blocks = list(islice(blocks_of(piece, options, size), 2))
+    if is_first and blocks and piece.container.is_plain and piece.form.newline == "\n":
+        blocks += _probes(piece, blocks[-1].end.offset)
+    return [block.in_utf8(piece.container.text_encoding) for block in blocks]
+
+
+def _probes(piece: Piece, after: int) -> Iterator[Block]:
+    """Their line numbers are unknown, and nothing reports them."""
+    last = piece.file.size - _PROBE_BYTES
+    count = min(_PROBES, -((after - piece.file.size) // _PROBE_BYTES))
+    with blaming(piece.file.path), open_file(piece.file.path) as stream:
+        for offset in np.linspace(max(last, after), after, max(count, 0), False, dtype=int)[::-1]:
+            stream.seek(offset)
+            data = stream.read(_PROBE_BYTES)
+            if lines := data[data.find(b"\n") + 1 : data.rfind(b"\n") + 1]:
+                yield Block(lines, piece.file.path, Position(int(offset), 0))
+
+
+def _table_cells(piece: Piece, is_first: bool) -> list[Cells]:
+    rows = _TABLE_ROWS if is_first else _TABLE_ROWS // 64
+    if piece.container.kind == "arrow":
+        heads = islice(tables.arrow_cells(piece.file), 1)
+        return [dataclasses.replace(cells, batch=cells.batch.slice(0, rows)) for cells in heads]
+    footer = tables.parquet_footer(piece.file.path)
+    parts = list(islice(tables.parquet_cells(piece.file, footer=footer, most_rows=rows), 1))
+    if is_first and footer.num_rows > rows and footer.num_row_groups > 1:
+        last = range(footer.num_row_groups - 1, footer.num_row_groups)
+        parts += islice(tables.parquet_cells(piece.file, last, footer=footer, most_rows=1024), 1)
+    return parts

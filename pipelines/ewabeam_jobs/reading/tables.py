@@ -1,0 +1,92 @@
+"""Parquet and Arrow IPC files as batches of a size that suits the fold."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ewabeam_jobs.reading import limits
+from ewabeam_jobs.reading.files import InputFile, blaming, open_file
+from ewabeam_jobs.reading.rows import Cells
+from ewabeam_jobs.reading.texts import folded
+
+
+def parquet_footer(path: str) -> pq.FileMetaData:
+    with blaming(path), open_file(path) as stream:
+        return pq.read_metadata(stream)
+
+
+def batch_rows(footer: pq.FileMetaData) -> int:
+    if not footer.num_rows:
+        return 1
+    first = footer.row_group(0)
+    row_bytes = max(8 * footer.num_columns, first.total_byte_size // max(first.num_rows, 1))
+    return max(1, min(limits.BATCH_ROWS, limits.BATCH_BYTES // int(row_bytes)))
+
+
+def row_group_runs(footer: pq.FileMetaData) -> Iterator[tuple[range, int]]:
+    """Runs of row groups that fill about a batch, each with the number of rows before it."""
+    first = before = rows = 0
+    wanted = batch_rows(footer) // 2
+    for group in range(footer.num_row_groups):
+        rows += footer.row_group(group).num_rows
+        if rows >= wanted or group == footer.num_row_groups - 1:
+            yield range(first, group + 1), before
+            first, before, rows = group + 1, before + rows, 0
+
+
+def parquet_cells(
+    file: InputFile,
+    groups: range | None = None,
+    before: int = 0,
+    coded: Sequence[str] = (),
+    footer: pq.FileMetaData | None = None,
+    most_rows: int = limits.BATCH_ROWS,
+) -> Iterator[Cells]:
+    """`coded` names the text columns to leave dictionary-encoded, as Parquet stores them."""
+    with blaming(file.path), open_file(file.path) as stream:
+        footer = footer or pq.read_metadata(stream)
+        limits.check_columns(footer.num_columns, file.path)
+        wanted = set(map(folded, coded))
+        reader = pq.ParquetFile(
+            stream,
+            metadata=footer,
+            read_dictionary=[n for n in footer.schema.names if folded(n) in wanted] or None,
+            buffer_size=limits.MIB if file.size > limits.MIB else 0,
+            pre_buffer=False,
+            page_checksum_verification=True,
+        )
+        size = min(most_rows, batch_rows(footer))
+        for batch in (
+            reader.iter_batches(size, groups, use_threads=False) if footer.num_rows else ()
+        ):
+            yield _cells(batch, file, before, file.size * batch.num_rows // footer.num_rows)
+            before += batch.num_rows
+
+
+def arrow_cells(file: InputFile) -> Iterator[Cells]:
+    with blaming(file.path), open_file(file.path) as stream:
+        before = counted = 0
+        for whole in _ipc_batches(stream):
+            limits.check_columns(whole.num_columns, file.path)
+            whole.validate(full=True)  # the format itself checks no offset
+            for start in range(0, whole.num_rows, limits.BATCH_ROWS):
+                batch = whole.slice(start, limits.BATCH_ROWS)
+                size = min(batch.nbytes, file.size - counted)
+                yield _cells(batch, file, before, size)
+                before, counted = before + batch.num_rows, counted + size
+
+
+def _ipc_batches(stream: Any) -> Iterator[pa.RecordBatch]:
+    is_file = stream.read(6) == b"ARROW1"
+    stream.seek(0)
+    if is_file:
+        reader = pa.ipc.open_file(stream)
+        return (reader.get_batch(index) for index in range(reader.num_record_batches))
+    return (batch for batch in pa.ipc.open_stream(stream))
+
+
+def _cells(batch: pa.RecordBatch, file: InputFile, before: int, size: int) -> Cells:
+    numbers = range(before + 1, before + 1 + batch.num_rows)
+    return Cells(batch, file.path, numbers, unit="row", bytes_read=size)

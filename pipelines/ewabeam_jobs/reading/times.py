@@ -1,0 +1,168 @@
+"""Time columns as nanoseconds, in a format that is already settled."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ewabeam.arrays import Numbers, empty, to_arrow, to_mask, to_numpy
+from ewabeam.columns import is_number
+from ewabeam.durations import UNIT_NANOS
+from ewabeam_jobs.reading.options import DAY, TIME_UNITS
+from ewabeam_jobs.reading.texts import as_text, is_blank, nulled, text_array, trimmed, where
+from ewabeam_jobs.reading.time_patterns import parse_pattern
+
+ISO = "year-first"
+_EXCEL_EPOCH_DAYS = 25569
+_LIMIT = 9214646400 * 10**9  # the end of 2261; the start of 1678 is as far the other way
+_RETRY_ROWS = 4096
+
+
+@dataclass(frozen=True)
+class TimeFormat:
+    pattern: str | None = None  # for text: a family of time_patterns, or a strptime pattern
+    unit: str | None = None  # for numbers
+    assumed: bool = False  # the numbers give an order, but nothing shows their unit
+    floor: int | None = None  # a smaller number must be in a coarser unit
+    zoned: bool = False  # the times name their offset from UTC, or count from the epoch
+    clock_digits: int = 0  # the last column is a clock such as 930, to be padded to this width
+    example: str = ""
+
+    def describe(self) -> str:
+        if self.assumed:
+            return "plain numbers"
+        if self.unit:
+            return "spreadsheet days" if self.unit == "excel" else f"{self.unit} since 1970"
+        return f"{self.pattern}, such as {self.example}" if self.pattern else "timestamps"
+
+
+class Times(NamedTuple):
+    nanos: Numbers
+    unreadable: Numbers | None  # None where all are readable
+    zoned: Numbers | bool  # otherwise the nanoseconds are those of a wall clock
+
+    @property
+    def unreadable_mask(self) -> Numbers:
+        return np.zeros(len(self.nanos), np.bool_) if self.unreadable is None else self.unreadable
+
+    @property
+    def zoned_mask(self) -> Numbers:
+        return np.broadcast_to(self.zoned, len(self.nanos))
+
+
+def parse_times(columns: Sequence[pa.Array], form: TimeFormat) -> Times:
+    column = columns[0] if len(columns) == 1 else joined_text(columns, form.clock_digits)
+    if pa.types.is_dictionary(column.type):
+        column = column.dictionary_decode()
+    if is_stamp(column.type):
+        return _from_stamps(column)
+    if form.unit:
+        return _from_numbers(column, form)
+    if (form.pattern or ISO) == ISO:
+        return _from_iso(as_text(column), form.zoned)
+    return _from_pattern(as_text(column), form.pattern or ISO)
+
+
+def is_stamp(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_timestamp(kind) or pa.types.is_date(kind) or pa.types.is_duration(kind))
+
+
+def joined_text(columns: Sequence[pa.Array], clock_digits: int = 0) -> pa.Array:
+    """Several columns as one text. It is null where any of them is empty."""
+    parts = [trimmed(as_text(column)) for column in columns]
+    parts = [nulled(part, is_blank(part)) for part in parts]
+    # Spreadsheets add a midnight to a date, and a data frame adds .0 to a whole number.
+    parts = [_without(part, r"^(\d+)\.0$") for part in parts]
+    if len(parts) > 1:
+        parts[0] = _without(parts[0], r"^(.+)[ T]0?0:00(?::00(?:\.0+)?)?$")
+        parts[-1] = pc.utf8_lpad(parts[-1], clock_digits, "0")
+    return pc.binary_join_element_wise(*parts, text_array([" "])[0])
+
+
+def _without(cells: pa.Array, pattern: str) -> pa.Array:
+    distinct = cells.dictionary_encode()
+    return pc.replace_substring_regex(distinct.dictionary, pattern, r"\1").take(distinct.indices)
+
+
+def _scaled(ticks: Numbers, nulls: Numbers | None, nanos_per_tick: int, zoned: bool) -> Times:
+    most = _LIMIT // nanos_per_tick
+    if len(ticks) and not -most <= ticks.min() <= ticks.max() <= most:
+        beyond = (ticks < -most) | (ticks > most)
+        nulls = beyond if nulls is None else beyond | nulls
+    if nanos_per_tick != 1:
+        ticks = np.multiply(ticks, nanos_per_tick, out=empty(ticks.shape, np.int64))
+    return Times(ticks, nulls, zoned)
+
+
+def _nulls(column: pa.Array) -> Numbers | None:
+    return to_mask(column.is_null()) if column.null_count else None
+
+
+def _from_stamps(column: pa.Array) -> Times:
+    if pa.types.is_date(column.type):
+        column = column.cast(pa.timestamp("ms"))
+    zoned = getattr(column.type, "tz", "elapsed") is not None
+    return _scaled(to_numpy(column, np.int64), _nulls(column), UNIT_NANOS[column.type.unit], zoned)
+
+
+def _from_iso(cells: pa.Array, zoned: bool) -> Times:
+    try:
+        return _from_stamps(cells.cast(pa.timestamp("ns", "UTC" if zoned else None)))
+    except pa.ArrowInvalid:
+        if len(cells) <= _RETRY_ROWS:
+            return _from_pattern(cells, ISO)
+    starts = range(0, len(cells), _RETRY_ROWS)
+    parts = [_from_iso(cells.slice(start, _RETRY_ROWS), zoned) for start in starts]
+    nanos = np.concatenate([part.nanos for part in parts])
+    unreadable = np.concatenate([part.unreadable_mask for part in parts])
+    return Times(nanos, unreadable, np.concatenate([part.zoned_mask for part in parts]))
+
+
+def _from_pattern(cells: pa.Array, pattern: str) -> Times:
+    nanos, readable, zoned = parse_pattern(trimmed(cells), pattern)
+    return Times(nanos, ~readable, zoned)
+
+
+def _from_numbers(column: pa.Array, form: TimeFormat) -> Times:
+    assert form.unit
+    per_tick = TIME_UNITS[form.unit]
+    try:
+        whole = (column if is_number(column.type) else as_text(column)).cast(pa.int64())
+        ticks, nulls, fraction = to_numpy(whole, np.int64), _nulls(whole), None
+    except pa.ArrowInvalid:
+        ticks, nulls, fraction = _split_decimals(trimmed(as_text(column)))
+    if form.floor is not None and ticks.min(initial=form.floor) < form.floor:
+        nulls = (ticks < form.floor) | (False if nulls is None else nulls)
+    if form.unit == "excel":
+        ticks = ticks - _EXCEL_EPOCH_DAYS
+    times = _scaled(ticks, nulls, per_tick, zoned=form.unit != "excel")
+    if fraction is None:
+        return times
+    step = UNIT_NANOS["ms"] if per_tick == DAY else 1  # a double holds a day's fraction no finer
+    nanos = times.nanos + np.rint(fraction * (per_tick // step)).astype(np.int64) * step
+    return times._replace(nanos=nanos)
+
+
+def _split_decimals(cells: pa.Array) -> tuple[Numbers, Numbers, Numbers]:
+    """The whole part, what is unreadable, and the fraction: together they overfill a double."""
+    if (
+        scientific := where(pc.match_substring_regex(cells, r"^-?\d(\.\d+)?[eE][+-]?\d\d?$"))
+    ).any():
+        texts = cells.filter(to_arrow(scientific)).to_pylist()
+        plain = text_array([f"{Decimal(text):f}" for text in texts])
+        cells = pc.replace_with_mask(cells, to_arrow(scientific), plain)
+    whole_part = r"(?P<whole>-?(?:[1-8]\d{18}|\d{1,18}))"
+    matches = pc.extract_regex(cells, rf"^{whole_part}(?:[.,](?P<fraction>\d*))?$")
+    whole, digits = matches.flatten()
+    unreadable = to_mask(matches.is_null())
+    fraction = pc.binary_replace_slice(digits, 0, 0, "0.").cast(pa.float64())
+    sign = np.where(where(pc.starts_with(whole, "-")), -1, 1)
+    return (
+        np.where(unreadable, 0, to_numpy(whole.cast(pa.int64()), np.int64)),
+        unreadable,
+        np.where(unreadable, 0, to_numpy(fraction, np.float64)) * sign,
+    )

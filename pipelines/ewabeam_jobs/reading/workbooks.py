@@ -1,0 +1,57 @@
+"""A spreadsheet's sheet as CSV text, so that it is read like any other table."""
+
+import csv
+import io
+import zipfile
+from datetime import datetime, timedelta
+from typing import Any
+
+from ewabeam.errors import DataError, UsageError, unknown
+from ewabeam_jobs.reading import limits
+from ewabeam_jobs.reading.texts import folded, listed
+
+
+def sheet_as_text(data: bytes, path: str, sheet: str | None) -> bytes:
+    try:
+        import python_calamine as calamine
+    except ImportError:
+        raise UsageError(f"{path} is a workbook; run: pip install 'ewabeam[xlsx]'") from None
+    try:
+        _check_size(data, path)
+        book = calamine.CalamineWorkbook.from_filelike(io.BytesIO(data))
+        shown = calamine.SheetVisibleEnum.Visible
+        names = [s.name for s in book.sheets_metadata if sheet or s.visible == shown]
+        if sheet:
+            names = [name for name in names if folded(name) == folded(sheet)]
+            if not names:
+                raise unknown("--sheet", sheet, book.sheet_names)
+        filled = [found for found in map(book.get_sheet_by_name, names) if found.height]
+    except (calamine.CalamineError, zipfile.BadZipFile) as error:
+        raise DataError(
+            f"cannot read {path} as a workbook (a zip archive must be unpacked first): {error}"
+        ) from None
+    if len(filled) > 1:
+        raise UsageError(f"{path} has sheets {listed([s.name for s in filled])}: give --sheet")
+    text = io.StringIO()
+    for found in filled:
+        limits.check_columns(found.width, path)
+        rows = found.to_python(skip_empty_area=False)
+        csv.writer(text, lineterminator="\n").writerows(map(_cell_text, row) for row in rows)
+    return text.getvalue().encode()
+
+
+def _check_size(data: bytes, path: str) -> None:
+    if data.startswith(b"PK"):
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            if sum(member.file_size for member in archive.infolist()) > limits.WHOLE_FILE_BYTES:
+                raise limits.too_large(path)
+
+
+def _cell_text(cell: Any) -> str:
+    if isinstance(cell, float):
+        return repr(cell).removesuffix(".0")
+    if isinstance(cell, timedelta):
+        return _cell_text(cell.total_seconds())
+    if isinstance(cell, datetime):
+        return cell.isoformat(" ")
+    return str(cell)
