@@ -1,0 +1,114 @@
+"""Folding whole files, for the batch job, the report and tuning.
+
+Most input is already in time order for each key, so it is first folded as it comes. At the first
+row that steps back the draft is dropped, and the fold starts again through a sort on disk.
+"""
+
+from collections.abc import Callable, Generator, Iterator
+from contextlib import AbstractContextManager, ExitStack, closing
+from dataclasses import dataclass
+from typing import Protocol, TypeVar
+
+import pyarrow as pa
+
+from ewabeam.errors import DataError
+from ewabeam.options import Options
+from ewabeam.ordering import sorted_batches
+from ewabeam.series import Folded, SeriesTable
+from ewabeam.threads import behind
+from ewabeam_jobs import console
+from ewabeam_jobs.reading import Checks, InputFile, Layout, read_files
+from ewabeam_jobs.summary import Summary
+from ewabeam_jobs.writing.output import Draft
+
+_STATS_AT_ONCE = 1 << 22  # with many stats a batch is folded in slices, to bound the memory
+
+
+class _Target(Protocol):
+    def write(self, batch: pa.RecordBatch) -> None: ...
+
+
+Target = TypeVar("Target", bound=_Target)
+
+
+class _OutOfOrder(Exception):
+    pass
+
+
+@dataclass
+class FileFold:
+    files: list[InputFile]
+    layout: Layout
+    options: Options
+    draft: Draft  # takes the rejects and the spill files
+    strict: bool
+
+    def into(
+        self, open_target: Callable[[], AbstractContextManager[Target]]
+    ) -> tuple[Target, SeriesTable, Summary]:
+        """Write the folded rows to a fresh target, each key's in time order."""
+        try:
+            return self._attempt(open_target, sort=False)
+        except _OutOfOrder:
+            self.draft.clear()
+        return self._attempt(open_target, sort=True)
+
+    def _attempt(
+        self, open_target: Callable[[], AbstractContextManager[Target]], sort: bool
+    ) -> tuple[Target, SeriesTable, Summary]:
+        from ewabeam_jobs.local import fold_locally
+
+        summary = Summary(rejects_file=str(self.draft.output.rejects))
+        checks = Checks(self.layout)
+        with ExitStack() as stack:
+            batches = stack.enter_context(closing(self._read(summary, checks, sort)))
+            if sort:
+                batches = stack.enter_context(closing(self._sorted(batches, summary)))
+            target = stack.enter_context(open_target())
+            write = stack.enter_context(behind(target.write))
+
+            def emit(folded: Folded) -> None:
+                if folded.late is not None:
+                    raise _OutOfOrder
+                summary.written += len(folded.batch)
+                summary.tied += folded.ties
+                summary.duplicates += folded.duplicates
+                write(folded.batch)
+
+            series = fold_locally(self._sliced(batches), self.options, emit)
+        for remark in checks.finish(summary.tied):
+            console.note(remark)
+        return target, series, summary
+
+    def _read(
+        self, summary: Summary, checks: Checks, sort: bool
+    ) -> Generator[pa.RecordBatch, None, None]:
+        size = sum(file.size for file in self.files)
+        with (
+            console.progress(size, "sorting" * sort) as advance,
+            self.draft.rejects.open("wb") as rejects,
+        ):
+            for rows in read_files(self.files, self.layout):
+                if rows.rejects and self.strict:
+                    raise DataError(f"{rows.rejects[0]} (--strict)")
+                checks.see(rows)
+                rejects.writelines(reject.to_json() + b"\n" for reject in rows.rejects)
+                summary.read += rows.read
+                summary.rejected += len(rows.rejects)
+                advance(rows.bytes_read, rows.read)
+                yield rows.batch
+
+    def _sorted(
+        self, batches: Iterator[pa.RecordBatch], summary: Summary
+    ) -> Generator[pa.RecordBatch, None, None]:
+        with ExitStack() as stack:
+            advance = None
+            for batch in sorted_batches(batches, spill_dir=str(self.draft.scratch)):
+                advance = advance or stack.enter_context(console.progress(summary.read, "folding"))
+                advance(len(batch), len(batch))
+                yield batch
+
+    def _sliced(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        rows = max(_STATS_AT_ONCE // len(self.options.outputs), 1024)
+        for batch in batches:
+            yield from (batch[start : start + rows] for start in range(0, len(batch), rows))
