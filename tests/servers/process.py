@@ -1,5 +1,6 @@
 """What all servers share: where they are installed, free ports, starting and stopping."""
 
+import os
 import shutil
 import socket
 import subprocess
@@ -11,6 +12,8 @@ from ewabeam_jobs.cluster.java import cache_folder, free_port
 
 # These JVMs live for seconds on few cores: the optimizing compiler would cost more than it gains.
 QUICK_JVM = ["-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-Djava.net.preferIPv4Stack=true"]
+# Lets a cluster's Python workers import the tests' own transforms.
+ENVIRONMENT = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[1])}
 
 
 class NotInstalled(Exception):
@@ -58,7 +61,7 @@ class Server:
         if self.process is None:
             with self.log.open("ab") as log:
                 self.process = subprocess.Popen(
-                    self.command(), stdin=subprocess.PIPE, stdout=log, stderr=log
+                    self.command(), stdin=subprocess.PIPE, stdout=log, stderr=log, env=ENVIRONMENT
                 )
 
     def start(self, timeout=180):

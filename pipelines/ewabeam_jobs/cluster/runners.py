@@ -14,8 +14,7 @@ from pathlib import Path
 
 import grpc
 from apache_beam.options.pipeline_options import FlinkRunnerOptions, PipelineOptions
-from apache_beam.portability.api import beam_job_api_pb2
-from apache_beam.portability.api.beam_job_api_pb2_grpc import JobServiceStub
+from apache_beam.portability.api import beam_job_api_pb2, beam_job_api_pb2_grpc
 from apache_beam.runners import create_runner
 
 from ewabeam import errors
@@ -81,7 +80,8 @@ def _check_flags(beam_args: Sequence[str], endpoint: str) -> None:
     try:
         with grpc.insecure_channel(endpoint) as channel:
             request = beam_job_api_pb2.DescribePipelineOptionsRequest()
-            described = JobServiceStub(channel).DescribePipelineOptions(request, timeout=120)
+            service = beam_job_api_pb2_grpc.JobServiceStub(channel)
+            described = service.DescribePipelineOptions(request, timeout=120)
     except grpc.RpcError:
         raise errors.EwabeamError(f"no Beam job server answers at {endpoint}") from None
     names = {option.name for option in described.options}

@@ -18,6 +18,7 @@ from apache_beam.utils.timestamp import Timestamp
 
 from ewabeam.arrays import Numbers, concat, to_numpy
 from ewabeam.beam.coders import BatchCoder, RecordsCoder
+from ewabeam.beam.timers import cell_spans, set_holding
 from ewabeam.columns import ORDER
 from ewabeam.errors import StateError
 from ewabeam.options import Options
@@ -26,12 +27,15 @@ from ewabeam.series import Folded, Seed, SeriesTable
 
 STAMP = "__stamp__"  # each row's Beam timestamp in microseconds, which decides its release
 MILLISECOND = 1000
+FINAL = "final"
 
 _RECORDS = userstate.ReadModifyWriteStateSpec("records", RecordsCoder())
 _WAITING = userstate.BagStateSpec("waiting", BatchCoder())
+_EARLIEST = userstate.ReadModifyWriteStateSpec("earliest", beam.coders.VarIntCoder())
 _RELEASE = userstate.TimerSpec("release", TimeDomain.WATERMARK)
 _RECORDS_PARAM = beam.DoFn.StateParam(_RECORDS)
 _WAITING_PARAM = beam.DoFn.StateParam(_WAITING)
+_EARLIEST_PARAM = beam.DoFn.StateParam(_EARLIEST)
 _RELEASE_PARAM = beam.DoFn.TimerParam(_RELEASE)
 
 
@@ -54,23 +58,31 @@ class Feed(ABC):
 class FoldBuckets(beam.DoFn):
     """Takes (bucket, batch or Feed) and gives `Folded` rows.
 
-    Batches carry TIME and STAMP. They wait until the watermark passes the end of their cell of
-    `release_micros`, or with None until the end of the window.
+    Batches carry TIME. They wait until the watermark passes the end of their STAMP's cell of
+    `release_micros`, or with None until the end of the window. There, `gives_final` also sends
+    the bucket's `SeriesTable` to the output FINAL.
     """
 
-    RECORDS, WAITING, RELEASE = _RECORDS, _WAITING, _RELEASE
+    RECORDS, WAITING, EARLIEST, RELEASE = _RECORDS, _WAITING, _EARLIEST, _RELEASE
 
     def __init__(
-        self, options: Options, seed: Seed | None = None, release_micros: int | None = None
+        self,
+        options: Options,
+        seed: Seed | None = None,
+        release_micros: int | None = None,
+        gives_final: bool = False,
     ) -> None:
+        self._gives_final = gives_final
         self._options, self._seed, self._cell = options, seed, release_micros
 
     def process(
         self,
         element: tuple[int, Any],
+        stamp: Any = beam.DoFn.TimestampParam,
         window: Any = beam.DoFn.WindowParam,
         records: Any = _RECORDS_PARAM,
         waiting: Any = _WAITING_PARAM,
+        earliest: Any = _EARLIEST_PARAM,
         timer: Any = _RELEASE_PARAM,
     ) -> Iterator[Folded]:
         _, rows = element
@@ -79,13 +91,16 @@ class FoldBuckets(beam.DoFn):
             rows.folded_into(records.read())
         elif self._cell is None:
             waiting.add(rows)
-            timer.set(window.max_timestamp())
+            # Without the hold, windows downstream would close first and drop every result.
+            if (held := earliest.read()) is None or stamp.micros < held:
+                earliest.write(stamp.micros)
+                set_holding(timer, window.max_timestamp(), stamp)
         else:
             waiting.add(by_stamp(rows))
-            # A timer for each cell holds the watermark there, which keeps results on time.
-            for cell in np.unique(stamps(rows) // self._cell).tolist():
-                end = Timestamp(micros=(cell + 1) * self._cell - MILLISECOND)
-                timer.set(min(end, window.max_timestamp()), dynamic_timer_tag=str(cell))
+            # The watermark is held within each row's cell, which keeps its result on time.
+            for span in cell_spans(stamps(rows) // self._cell):
+                hold, end = (Timestamp(micros=(n + 1) * self._cell - MILLISECOND) for n in span)
+                set_holding(timer, min(end, window.max_timestamp()), hold, str(span))
 
     @userstate.on_timer(_RELEASE)
     def release(
@@ -93,10 +108,14 @@ class FoldBuckets(beam.DoFn):
         now: Any = beam.DoFn.TimestampParam,
         records: Any = _RECORDS_PARAM,
         waiting: Any = _WAITING_PARAM,
-    ) -> Iterator[Folded]:
+        earliest: Any = _EARLIEST_PARAM,
+    ) -> Iterator[Any]:
         if self._cell is None:
             yield from self._fold(self._sorted(waiting.read()), records)
             waiting.clear()
+            earliest.clear()
+            if self._gives_final:
+                yield beam.pvalue.TaggedOutput(FINAL, records.read())
         elif batches := list(waiting.read()):
             # Kept as one sorted batch, so that a run of timers only slices it.
             rows = batches[0] if len(batches) == 1 else by_stamp(concat(batches))
