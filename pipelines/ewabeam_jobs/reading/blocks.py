@@ -95,7 +95,8 @@ def cut_blocks(
         unended = len(rest) - rest.rfind(b"\n") - 1
         if unended + (len(more) if first_end < 0 else first_end) > limits.LINE_BYTES:
             raise limits.line_too_long(source, start.line + rest.count(b"\n") + 1)
-        data = rest + more
+        ended = more.rfind(b"\n") + 1
+        data = b"".join([rest, memoryview(more)[:ended]])
         end = whole_rows_end(data, delimiter) if more else len(data)
         if end:
             block = Block(data[:end], source, start)
@@ -103,7 +104,7 @@ def cut_blocks(
             start = block.end
         if not more:
             return
-        rest = data[end:]
+        rest = data[end:] + more[ended:]
 
 
 def whole_rows_end(data: bytes, delimiter: str | None) -> int:

@@ -77,7 +77,9 @@ class _Conversion:
                 self.dropped[row] = reason(row)
 
     def _flag(self, rows: Numbers, name: str, fault: str) -> None:
-        cells = as_text(self.given[name].take(to_arrow(rows))).to_pylist() if len(rows) else []
+        if not len(rows):
+            return
+        cells = as_text(self.given[name].take(to_arrow(rows))).to_pylist()
         for row, cell in zip(rows.tolist(), cells, strict=True):
             self.flawed.setdefault(row, []).append(
                 f"{quoted(cell or '')} in {quoted(name)} {fault}"

@@ -57,6 +57,8 @@ def newline_of(data: bytes) -> str:
 
 
 def is_json(head: Block) -> bool:
+    if b"{" not in head.data:
+        return False
     lines = head.data[: limits.SAMPLE_BYTES].removeprefix(codecs.BOM_UTF8).split(b"\n", 50)[:50]
     objects = sum(re.match(rb'\s*\{\s*("|$)', line) is not None for line in lines)
     if re.search(r"\.(jsonl?|ndjson)(\.\w+)?$", head.source, re.IGNORECASE):

@@ -19,6 +19,7 @@ from ewabeam_jobs.reading.texts import folded, listed, text_array
 
 _TYPES = {"float": pa.float64(), "int": pa.int64(), "bool": pa.bool_(), "text": pa.string()}
 _PYTHON_TYPES: dict[str, set[type]] = {"float": {int, float}, "int": {int}, "bool": {bool}}
+_TEMPLATE_BYTES = 300_000  # less is not worth loading a kernel for
 _EXACT = 2**53
 _LARGE = 10**9  # whole numbers from here on are ids and epochs, which must keep every digit
 _TOO_DEEP = f"it is nested deeper than the limit of {limits.JSON_DEPTH} levels"
@@ -147,35 +148,67 @@ def _kind(values: list[Any]) -> str:
     return "bool" if types == {bool} else "text"
 
 
-def quick_batch(data: bytes, bounds: Numbers, shape: JsonShape) -> pa.RecordBatch | None:
-    """The objects that start at `bounds` in UTF-8 `data`, or None if any needs a closer look."""
-    if (np.frombuffer(data, np.uint8)[bounds[:-1]] != ord("{")).any():
+def quick_batch(
+    block: Block, shape: JsonShape, starts: Numbers | None = None
+) -> pa.RecordBatch | None:
+    """The objects of a block, one a line or at `starts`; None if any needs a closer look."""
+    if not block.is_utf8():
         return None
-    try:
-        table = arrow_json.read_json(
-            pa.BufferReader(data),
-            arrow_json.ReadOptions(use_threads=False, block_size=len(data) + 1),
-            arrow_json.ParseOptions(
-                explicit_schema=shape.schema, unexpected_field_behavior="error"
-            ),
-        )
-        if b"\\u" in data:
-            table.validate(full=True)
-    except pa.ArrowInvalid:
+    columns = None
+    if len(block.data) >= _TEMPLATE_BYTES:
+        columns = _by_template(block, block.line_count if starts is None else len(starts), shape)
+    columns = columns or _by_arrow(
+        block, block.line_starts[:-1] if starts is None else starts, shape
+    )
+    if columns is None:
         return None
-    while any(pa.types.is_struct(kind) for kind in table.schema.types):
-        table = table.flatten()
-    if table.num_rows != len(bounds) - 1 or sorted(table.column_names) != sorted(shape.names):
-        return None
-    columns = [one_array(table[name]) for name in shape.names]
     for column in columns:
         if column.type == pa.float64() and (np.abs(to_numpy(column, np.float64)) >= _EXACT).any():
             return None
     return pa.RecordBatch.from_arrays(columns, shape.names)
 
 
+def _by_template(block: Block, count: int, shape: JsonShape) -> list[pa.Array] | None:
+    from ewabeam_jobs.reading.json_template import read_alike
+
+    kinds = dict(shape.fields)
+    try:
+        paths = list(parse_record(block.data[: block.data.find(b"\n")]))
+    except ValueError:
+        return None
+    if set(paths) != set(kinds) or count * len(paths) > len(block.data):
+        return None
+    keys, types = [path[-1] for path in paths], [_TYPES[kinds[path]] for path in paths]
+    if (columns := read_alike(block.data, count, keys, types)) is None:
+        return None
+    by_path = dict(zip(paths, columns, strict=True))
+    return [by_path[path] for path in kinds]
+
+
+def _by_arrow(block: Block, starts: Numbers, shape: JsonShape) -> list[pa.Array] | None:
+    if (block.bytes[starts] != ord("{")).any():
+        return None
+    try:
+        table = arrow_json.read_json(
+            pa.BufferReader(block.data),
+            arrow_json.ReadOptions(use_threads=False, block_size=len(block.data) + 1),
+            arrow_json.ParseOptions(
+                explicit_schema=shape.schema, unexpected_field_behavior="error"
+            ),
+        )
+        if b"\\u" in block.data:
+            table.validate(full=True)
+    except pa.ArrowInvalid:
+        return None
+    while any(pa.types.is_struct(kind) for kind in table.schema.types):
+        table = table.flatten()
+    if table.num_rows != len(starts) or sorted(table.column_names) != sorted(shape.names):
+        return None
+    return [one_array(table[name]) for name in shape.names]
+
+
 def quick_cells(block: Block, shape: JsonShape) -> Cells | None:
-    batch = quick_batch(block.data, block.line_starts, shape) if block.is_utf8() else None
+    batch = quick_batch(block, shape)
     return None if batch is None else Cells(batch, block.source, block.line_numbers, block.line)
 
 

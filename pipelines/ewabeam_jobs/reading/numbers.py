@@ -70,8 +70,7 @@ def parse_numbers(
         return numbers, _NO_ROWS
     mark = decimal or "."
     odd = where(pc.invert(pc.match_substring_regex(cells, rf"^-?\d+([{mark}]\d+)?$")))
-    plain = _all_plain(nulled(cells, odd), decimal)
-    assert plain is not None
+    plain = pc.replace_substring(nulled(cells, odd), ",", ".").cast(pa.float64())
     values, absent = to_numpy(plain, np.float64).copy(), to_mask(plain.is_null()).copy()
     distinct = cells.filter(to_arrow(odd)).dictionary_encode()
     texts, codes = distinct.dictionary.to_pylist(), to_numpy(distinct.indices, np.int32)

@@ -120,8 +120,7 @@ def _quick_cells(
     if not len(sizes) or sizes.max() > limits.MESSAGE_BYTES or sizes.sum() > _QUICK_BYTES:
         return None
     block = Block(b"\n".join(payloads) + b"\n", source, Position())
-    bounds = np.concatenate([[0], np.cumsum(sizes + 1)])
-    batch = json_lines.quick_batch(block.data, bounds, shape) if block.is_utf8() else None
+    batch = json_lines.quick_batch(block, shape, np.cumsum(sizes + 1) - (sizes + 1))
     if batch is None:
         return None
     # Arrow's parser does not tell a null reading from a message that lacks the field.
