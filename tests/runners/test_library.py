@@ -35,8 +35,9 @@ def check_windows(folder):
 @pytest.mark.parametrize(("source", "flags"), CASES)
 def test_on_flink_every_result_is_on_time_with_the_local_bits(flink, tmp_path, source, flags):
     with launch("flink", [*flink.beam_args, *flags, "--max_bundle_time_mills=100"]) as cluster:
-        with beam.Pipeline(options=cluster.options()) as pipeline:
-            user_pipeline.build(pipeline, source, tmp_path)
+        pipeline = beam.Pipeline(options=cluster.options())
+        user_pipeline.build(pipeline, source, tmp_path)
+        cluster.finish(pipeline)
     check_windows(tmp_path)
 
 

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import grpc
+from apache_beam import Pipeline
 from apache_beam.options.pipeline_options import FlinkRunnerOptions, PipelineOptions
 from apache_beam.portability.api import beam_job_api_pb2, beam_job_api_pb2_grpc
 from apache_beam.runners import create_runner
@@ -36,10 +37,25 @@ class Launch:
     flags: list[str]
     master: Master | None = None
     embedded: bool = False
+    parallelism: int = 4  # a guess, on other runners
 
     def options(self, *defaults: str) -> PipelineOptions:
         """The user's flags come last, so they win over the job's `defaults`."""
         return PipelineOptions([*defaults, *self.flags])
+
+    def finish(self, pipeline: Pipeline) -> None:
+        """Run to the end. A cluster would carry on after Ctrl-C, so the job is cancelled."""
+        try:
+            pipeline.run().wait_until_finish()
+        except errors.EwabeamError:
+            raise
+        except Exception as error:
+            raise failure(f"{type(error).__name__}: {error}") from None
+        except KeyboardInterrupt:
+            if self.master and not self.embedded:
+                for job in self.master.running(pipeline.options.get_all_options()["job_name"]):
+                    self.master.cancel(job)
+            raise
 
 
 def is_flink(runner: str) -> bool:
@@ -57,7 +73,7 @@ def launch(
         if is_flink(runner):
             # Python warns of each flag that only Flink knows; `_check_flags` knows both kinds.
             _mute(stack, None, "pipeline_options")
-            _mute(stack, PipelineOptions.__module__, "pipeline_options")
+            _mute(stack, PipelineOptions.__module__, "pipeline_options", "logger")
             yield _launch_flink(stack, beam_args, settings or {})
             return
         try:
@@ -67,9 +83,9 @@ def launch(
         yield Launch([f"--runner={runner}", *beam_args])
 
 
-def _mute(stack: ExitStack, logger: str | None, module: str) -> None:
+def _mute(stack: ExitStack, logger: str | None, *modules: str) -> None:
     def is_other(record: logging.LogRecord) -> bool:
-        return record.module != module
+        return record.module not in modules
 
     logging.getLogger(logger).addFilter(is_other)
     stack.callback(logging.getLogger(logger).removeFilter, is_other)
@@ -103,12 +119,14 @@ def _launch_flink(stack: ExitStack, beam_args: Sequence[str], job: Mapping[str, 
         settings |= {"rest.bind-address": java.LOOPBACK, "rest.bind-port": str(port)}
         # Workers that import and compile on busy cores can starve a heartbeat, and none is needed.
         settings |= {"heartbeat.timeout": "3600000", "pekko.ask.timeout": "10 min"}
-        parallelism = flink.parallelism if flink.parallelism > 0 else os.cpu_count() or 1
-        defaults += [f"--parallelism={parallelism}", f"--sdk_worker_parallelism={parallelism}"]
+        slots = os.cpu_count() or 1
     else:
         master = Master(flink.flink_master)
         slots = master.call("/overview")["slots-available"]
-        defaults += [f"--parallelism={max(slots, 1)}", "--sdk_worker_parallelism=0"]
+    parallelism = flink.parallelism if flink.parallelism > 0 else max(slots, 1)
+    # Python needs a process for each core. 0 leaves the number to each task manager.
+    processes = parallelism if embedded else 0
+    defaults += [f"--parallelism={parallelism}", f"--sdk_worker_parallelism={processes}"]
     if not known["environment_type"]:
         defaults += ["--environment_type=PROCESS", "--sdk_location=container"]
         if not known["environment_config"]:
@@ -123,7 +141,7 @@ def _launch_flink(stack: ExitStack, beam_args: Sequence[str], job: Mapping[str, 
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="ewabeam-flink-"))
         _write_settings(Path(folder), known.get("flink_conf_dir"), settings)
         own += ["--flink_master=[local]", f"--flink_conf_dir={folder}"]
-    return Launch([*defaults, *beam_args, *own], master, embedded)
+    return Launch([*defaults, *beam_args, *own], master, embedded, parallelism)
 
 
 def _worker_command() -> str:

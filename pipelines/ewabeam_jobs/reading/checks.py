@@ -52,6 +52,19 @@ class Checks:
                 self._look_for_markers(name, rows.batch.column(name))
             self._series.see(rows.batch)
 
+    def merge(self, other: "Checks") -> None:
+        """Take in what another worker has seen."""
+        self._read += other._read
+        self._kept += other._kept
+        self._unreadable += other._unreadable
+        self._suspects += other._suspects
+        self._new_fields |= other._new_fields
+        self._examples = other._examples | self._examples
+        for name, (low, high) in other._ranges.items():
+            lowest, highest = self._ranges.get(name, (low, high))
+            self._ranges[name] = min(low, lowest), max(high, highest)
+        self._series.merge(other._series)
+
     def finish(self, tied: int | None = None) -> list[str]:
         """Notes for the user. Raises where the rows show that the options are wrong."""
         self.refuse_wrong_options(tied=tied != 0)
@@ -129,6 +142,12 @@ class _SeriesWatch:
             self._batches = [self._thinned(pa.concat_batches(self._batches))]
         if self._bits == 40:
             self._batches = [pa.concat_batches(self._batches).slice(0, _KEPT_ROWS)]
+
+    def merge(self, other: "_SeriesWatch") -> None:
+        self._bits = max(self._bits, other._bits)
+        batches, self._batches = self._batches + other._batches, []
+        for batch in batches:
+            self.see(batch)
 
     def _thinned(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         if not self._bits:

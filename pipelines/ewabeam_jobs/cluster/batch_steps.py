@@ -1,0 +1,179 @@
+"""What the workers of a batch job do around the fold."""
+
+import os
+import pickle
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import apache_beam as beam
+import numpy as np
+import pyarrow as pa
+from apache_beam.transforms.window import GlobalWindows
+
+from ewabeam import kernel
+from ewabeam.arrays import Numbers, to_arrow, to_numpy
+from ewabeam.beam.base import by_bucket
+from ewabeam.beam.coders import RecordsCoder
+from ewabeam.columns import ORDER, TIME
+from ewabeam.errors import DataError, EwabeamError
+from ewabeam.keys import KeyIndex, key_bytes
+from ewabeam.options import Options
+from ewabeam.series import Folded, SeriesTable, stat_fields
+from ewabeam_jobs.reading import Checks, InputFile, Layout, Piece, pieces, read_piece
+from ewabeam_jobs.reading.files import is_url
+from ewabeam_jobs.summary import Summary
+from ewabeam_jobs.writing import open_writer
+
+REPORTS = "reports"
+
+
+@dataclass
+class Report:
+    """What one bundle did, and the names of the files that it left in the scratch folder."""
+
+    counts: Summary = field(default_factory=Summary)
+    checks: Checks | None = None
+    rejects: list[tuple[int, str]] = field(default_factory=list)  # with their place in the input
+    part: str | None = None
+    in_source_order: bool = True  # whether each key's time order was also its source order
+    series: str | None = None
+
+
+@dataclass(frozen=True)
+class Job:
+    layout: Layout
+    options: Options
+    scratch: Path
+    form: str | None  # of a folder's parts; None for rows that are merged into one file
+    buckets: int
+    files: int
+    strict: bool
+
+    @property
+    def schema(self) -> pa.Schema:
+        return pa.schema([*self.layout.schema, *stat_fields(self.options)])
+
+    def new_file(self) -> Path:
+        return self.scratch / uuid.uuid4().hex
+
+    def load_reports(self) -> list[Report]:
+        file = self.scratch / REPORTS
+        return list(map(pickle.loads, pickle.loads(file.read_bytes()))) if file.exists() else []
+
+
+def check_shared(folder: Path) -> None:
+    if not os.access(folder, os.W_OK):
+        raise EwabeamError(
+            f"a worker cannot write to {folder}: the workers must run as your user, "
+            "and have that file system mounted at the same path"
+        )
+
+
+def split_file(
+    numbered: tuple[int, InputFile], job: Job, working_folder: str
+) -> Iterator[tuple[int, str, Piece]]:
+    """Each piece with the ORDER of its first row, and its file's name as the user gave it."""
+    check_shared(job.scratch)
+    number, file = numbered
+    path = file.path if is_url(file.path) else os.path.join(working_folder, file.path)
+    for piece in pieces(file._replace(path=path), job.layout):
+        # No piece has more rows than the bytes or lines up to the next one.
+        place = piece.start.offset + piece.start.line
+        yield (number << 63 - job.files.bit_length()) + place, file.path, piece
+
+
+class ReadPieces(beam.DoFn):
+    def __init__(self, job: Job) -> None:
+        self._job = job
+
+    def start_bundle(self) -> None:
+        self._checks = Checks(self._job.layout)
+        self._report = Report(checks=self._checks)
+
+    def process(self, element: tuple[int, str, Piece]) -> Iterator[tuple[int, pa.RecordBatch]]:
+        job, report = self._job, self._report
+        place, source, piece = element
+        for rows in read_piece(piece, job.layout):
+            rows.rejects = [replace(reject, source=source) for reject in rows.rejects]
+            if rows.rejects:
+                if job.strict:
+                    raise DataError(f"{rows.rejects[0]} (--strict)")
+                file = job.new_file()
+                file.write_bytes(b"".join(reject.to_json() + b"\n" for reject in rows.rejects))
+                report.rejects.append((place, file.name))
+            self._checks.see(rows)
+            report.counts.read += rows.read
+            report.counts.rejected += len(rows.rejects)
+            order = to_arrow(np.arange(place, place + len(rows.batch)))
+            place += rows.read
+            yield from by_bucket(with_order(rows.batch, order), job.options, job.buckets)
+
+    def finish_bundle(self) -> Iterator[Any]:
+        yield beam.pvalue.TaggedOutput(REPORTS, GlobalWindows.windowed_value(self._report))
+
+
+def with_order(batch: pa.RecordBatch, order: pa.Array) -> pa.RecordBatch:
+    """Where the rows have no time, their order stands in for it."""
+    batch = batch if TIME in batch.schema.names else batch.append_column(TIME, order)
+    return batch.append_column(ORDER, order)
+
+
+class WriteParts(beam.DoFn):
+    """Writes one file for each bundle, which on Flink is one bucket."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+
+    def start_bundle(self) -> None:
+        self._report = Report()
+        self._open = ExitStack()
+        self._keys = KeyIndex()
+        self._last_places: Numbers = np.empty(0, np.int64)
+
+    def process(self, folded: Folded) -> None:
+        report, batch = self._report, folded.batch
+        if folded.late is not None:
+            raise EwabeamError("the runner ended the input before all rows had come")
+        if report.part is None:
+            self._start(batch.schema)
+        self._writer.write(batch)
+        report.counts.written += len(batch)
+        report.counts.tied += folded.ties
+        report.counts.duplicates += folded.duplicates
+        if not self._job.form and report.in_source_order:
+            report.in_source_order = self._follows_source(batch)
+
+    def finish_bundle(self) -> Iterator[Any]:
+        self._open.close()
+        if self._report.part:
+            yield GlobalWindows.windowed_value(self._report)
+
+    def _start(self, schema: pa.Schema) -> None:
+        job, path = self._job, self._job.new_file()
+        self._report.part = path.name
+        file = self._open.enter_context(pa.OSFile(str(path), "wb"))
+        self._writer: Any = (
+            open_writer(job.form, file, job.schema, job.options)
+            if job.form
+            else pa.ipc.new_stream(file, schema)
+        )
+        self._open.callback(self._writer.close)
+
+    def _follows_source(self, batch: pa.RecordBatch) -> bool:
+        slots = self._keys.slots(key_bytes(batch, self._job.options.key))
+        self._last_places = np.pad(self._last_places, (0, len(self._keys) - len(self._last_places)))
+        return kernel.in_order(slots, to_numpy(batch.column(ORDER), np.int64), self._last_places)
+
+
+def save_series(series: SeriesTable, job: Job) -> Report:
+    file = job.new_file()
+    file.write_bytes(RecordsCoder().encode(series))
+    return Report(series=file.name)
+
+
+def save_reports(group: tuple[int, Iterable[bytes]], job: Job) -> None:
+    (job.scratch / REPORTS).write_bytes(pickle.dumps(list(group[1])))
