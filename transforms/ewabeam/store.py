@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-import pyarrow as pa
 
 from ewabeam.errors import StateError
 from ewabeam.options import Options
@@ -97,7 +96,7 @@ class Store:
         table = SeriesTable(options)
         if saved := self._records("ORDER BY key"):
             records = np.frombuffer(b"".join(record for _, record in saved), "<i8")
-            keys = pa.array([key for key, _ in saved], pa.large_binary())
+            keys = [key for key, _ in saved]
             table.add(keys, records.reshape(len(saved), -1).astype(np.int64))
         return table
 

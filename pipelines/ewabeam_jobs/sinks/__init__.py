@@ -1,0 +1,1 @@
+"""Where a resumed run puts its rows: a folder, standard output or Kafka."""

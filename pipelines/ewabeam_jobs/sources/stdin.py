@@ -1,0 +1,69 @@
+"""Standard input. It has no position, so nothing is read that is not also committed."""
+
+import contextlib
+import os
+import select
+import sys
+import time
+
+from ewabeam.errors import UsageError
+from ewabeam_jobs.reading.streams import TextStream
+from ewabeam_jobs.sources.layouts import Layouts
+from ewabeam_jobs.sources.source import Offer, Source
+
+_POLL_BYTES = 24 << 20
+_PIPE_BYTES = 1 << 20
+_GAP_SECONDS = 0.002
+_TRICKLE_SECONDS = 0.01
+_FLOOD_SECONDS = 0.5
+
+
+class StdinSource(Source):
+    def __init__(self, layouts: Layouts) -> None:
+        if sys.stdin is None or os.name == "nt":
+            raise UsageError("standard input is closed, or cannot be watched on this system")
+        self._layouts = layouts
+        self._descriptor = sys.stdin.fileno()
+        self._text = TextStream(layouts.reading, layouts.layout if layouts.settled else None)
+        self._chunks: list[bytes] = []
+        self._size = 0
+        with contextlib.suppress(OSError, AttributeError):  # Only a Linux pipe can be widened.
+            import fcntl
+
+            fcntl.fcntl(self._descriptor, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+
+    def poll(self, timeout: float) -> Offer:
+        if self._read(0 if self._chunks else timeout):
+            started = time.monotonic()
+            while time.monotonic() - started < self._patience() and self._read(_GAP_SECONDS):
+                pass
+        self.caught_up = self._size < _POLL_BYTES
+        return self.last_offer()
+
+    def pause(self, seconds: float) -> None:
+        """Reads on, or a full pipe would hold the writer up."""
+        deadline = time.monotonic() + seconds
+        while (left := deadline - time.monotonic()) > 0 and self._read(left):
+            pass
+
+    def last_offer(self) -> Offer:
+        data, self._chunks, self._size = b"".join(self._chunks), [], 0
+        more = not self.caught_up
+        rows = self._text.read(data, more, self.ended) if data or self.ended else None
+        if rows is None or (layout := self._text.layout) is None:
+            return Offer()
+        self._layouts.settle(lambda *_: layout)
+        return Offer(lambda: [rows])
+
+    def _patience(self) -> float:
+        return _FLOOD_SECONDS if self._size >= _PIPE_BYTES else _TRICKLE_SECONDS
+
+    def _read(self, timeout: float) -> bool:
+        if self.ended or self._size >= _POLL_BYTES:
+            return False
+        if not select.select([self._descriptor], [], [], timeout)[0]:
+            return False
+        self._chunks.append(chunk := os.read(self._descriptor, _PIPE_BYTES))
+        self._size += len(chunk)
+        self.ended = not chunk
+        return bool(chunk)
