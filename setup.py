@@ -5,7 +5,7 @@ from setuptools import find_packages, setup
 EXTRAS = {
     "kafka": ["confluent-kafka>=2.6"],
     "mqtt": ["paho-mqtt>=2.1"],
-    "xlsx": ["python-calamine>=0.3"],
+    "xlsx": ["python-calamine>=0.12"],
 }
 DEV = ["build", "mypy", "pandas", "polars", "pytest", "ruff", "types-PyYAML"]
 

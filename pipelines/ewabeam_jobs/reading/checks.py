@@ -30,7 +30,7 @@ _MIXER = np.uint64(0x9E3779B97F4A7C15)
 class Checks:
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
-        self._read = self._dropped = self._kept = 0
+        self._read = self._kept = 0
         self._unreadable = Counter[str]()
         self._examples: dict[str | None, Reject] = {}
         self._suspects = Counter[tuple[str, float]]()
@@ -137,6 +137,8 @@ class _SeriesWatch:
         if not self._names:
             return
         self._batches.append(self._thinned(batch.select([TIME, *self._names])))
+        if len(self._batches) > 64:
+            self._batches = [pa.concat_batches(self._batches)]
         while sum(map(len, self._batches)) > _KEPT_ROWS and self._bits < 40:
             self._bits += 1
             self._batches = [self._thinned(pa.concat_batches(self._batches))]
@@ -179,6 +181,7 @@ class _SeriesWatch:
             chosen.append(best)
             del candidates[best]
         if left <= ties / 10:
+            chosen.sort(key=self._names.index)
             flags = " ".join(f"--key {quoted(n) if ' ' in n else n}" for n in chosen)
             raise UsageError(
                 f"times repeat because the input holds several series, told apart by "

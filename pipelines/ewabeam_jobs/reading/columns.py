@@ -90,6 +90,10 @@ def common_type(kinds: Sequence[pa.DataType]) -> pa.DataType:
     return pa.string() if kind in (pa.null(), pa.string_view()) else kind
 
 
+def _is_plain_number(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_integer(kind) or kind in (pa.float32(), pa.float64()))
+
+
 def conformed(column: pa.Array, field: pa.Field, source: str) -> tuple[pa.Array, Numbers]:
     """`column` in the field's type, and the rows that this type cannot hold, which are null."""
     kind = field.type
@@ -103,7 +107,7 @@ def conformed(column: pa.Array, field: pa.Field, source: str) -> tuple[pa.Array,
             return column.cast(kind.value_type).dictionary_encode(), _NO_ROWS
         if kind == pa.string():
             return as_text(column), _NO_ROWS
-        if pa.types.is_floating(column.type) and pa.types.is_primitive(kind):
+        if _is_plain_number(column.type) and _is_plain_number(kind):
             narrowed = column.cast(kind, safe=False)
             nan = to_mask(column.is_null(nan_is_null=True))
             lost = where(pc.not_equal(narrowed.cast(column.type, safe=False), column))

@@ -100,13 +100,17 @@ def open_text(path: str, container: Container, options: ReadOptions) -> Iterator
 
 class _Recoded:
     def __init__(self, stream: Any, encoding: str, path: str) -> None:
-        self._reader, self._path = codecs.getreader(encoding)(stream), path
+        self._stream, self._path = stream, path
+        self._decoder, self._ready = codecs.getincrementaldecoder(encoding)(), b""
 
     def read(self, size: int) -> bytes:
         try:
-            return self._reader.read(size, size).encode()
+            while len(self._ready) < size and (data := self._stream.read(2 * size)):
+                self._ready += self._decoder.decode(data).encode()
         except UnicodeError as error:
             raise DataError(f"cannot read {self._path}: {error}; check --encoding") from None
+        data, self._ready = self._ready[:size], self._ready[size:]
+        return data
 
 
 def _whole(stream: Any, path: str) -> bytes:

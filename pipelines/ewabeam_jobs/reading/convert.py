@@ -49,7 +49,7 @@ class _Conversion:
         if layout.source_key and layout.source_key not in added:
             self.given[layout.source_key] = repeated(file_key(cells.source), self.count)
         self.columns = dict(self.given)
-        self.dropped: dict[int, str] = {}  # rows that go to the rejects alone, with the reason
+        self.dropped: dict[int, Callable[[int], str]] = {}  # rejected alone, with the reason
         self.flawed: dict[int, list[str]] = {}  # rows that stay, with a cell emptied
         self.unreadable: dict[str, Numbers] = {}
 
@@ -73,8 +73,7 @@ class _Conversion:
 
     def _drop(self, mask: Numbers, reason: Callable[[int], str]) -> None:
         for row in np.flatnonzero(mask).tolist():
-            if row not in self.dropped:
-                self.dropped[row] = reason(row)
+            self.dropped.setdefault(row, reason)
 
     def _flag(self, rows: Numbers, name: str, fault: str) -> None:
         if not len(rows):
@@ -88,6 +87,12 @@ class _Conversion:
     def _read_key(self, name: str) -> None:
         keys = self.given[name]
         absent = None
+        if (
+            self.cells.raw and keys.type == pa.float64()
+        ):  # a JSON number, which 1e+10 would misspell
+            whole = keys.cast(pa.int64(), safe=False)
+            is_whole = pc.equal(whole.cast(pa.float64(), safe=False), keys)
+            keys = nulled(pc.if_else(is_whole, as_text(whole), as_text(keys)), is_blank(keys))
         if self.cells.raw and keys.type == pa.string():
             keys = trimmed(keys)
             if content(keys).max(initial=0) > 127:
@@ -224,7 +229,7 @@ class _Conversion:
         if self.dropped:
             blank = self._blank_rows() if cells.separated else np.zeros(self.count, np.bool_)
             rejects += [
-                cells.reject(row, why) for row, why in self.dropped.items() if not blank[row]
+                cells.reject(row, why(row)) for row, why in self.dropped.items() if not blank[row]
             ]
             keep = np.ones(self.count, np.bool_)
             keep[list(self.dropped)] = False

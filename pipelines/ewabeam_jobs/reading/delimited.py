@@ -1,5 +1,7 @@
 """Blocks of separated values as text cells: by Arrow where they are regular, else line by line."""
 
+import re
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv as arrow_csv
@@ -17,7 +19,9 @@ def quick_cells(block: Block, dialect: Dialect) -> Cells | None:
     """The cells of a block in which every line is a row of the right width, else None."""
     if dialect.delimiter == SPACES or not block.is_utf8():
         return None
-    if dialect.padded and b' "' in block.data:
+    if b'"' in block.data and re.search(
+        rb'%b +"' % re.escape(dialect.delimiter.encode()), block.data
+    ):
         return None  # Arrow sees a quote only at the very start of a field
     fields = [str(index) for index in range(len(dialect.names))]
     try:

@@ -34,7 +34,7 @@ def read_head(
     for block in cut_blocks(_Resumed(data, stream), source, Position(), stop, size, None, newline):
         parts.append(block.data)
         enough = block.end.line >= wanted and block.end.offset >= size
-        if enough or (block.end.offset > limits.LINE_BYTES and block.end.line > wanted - 18):
+        if enough or block.end.offset > 3 * limits.LINE_BYTES:
             break
     return Block(b"".join(parts), source, Position()), newline
 
@@ -80,6 +80,7 @@ def find_form(
         return known
     lines = head.in_utf8(encoding).lines()[: _SNIFFED_LINES + (options.skip_rows or 0)]
     _check_is_text(lines, head.source, encoding)
+    lines[0] = lines[0].removeprefix("\ufeff")
     if known and not known.header_line:
         options = dataclasses.replace(options, delimiter=known.delimiter)
     dialect = sniff(lines, head.source, options, layout.input_names if layout else ())

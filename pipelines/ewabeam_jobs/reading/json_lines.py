@@ -122,6 +122,7 @@ def find_shape(
 ) -> JsonShape:
     """The fields of the objects among `texts`, and then those named in `extra`."""
     found: dict[str, tuple[Path, list[Any]]] = {}
+    spellings: dict[str, str] = {}
     for text in texts:
         try:
             leaves = parse_record(text, bare)
@@ -129,12 +130,19 @@ def find_shape(
             continue
         for path, value in leaves.items():
             name = ".".join(path)
-            if name.isprintable():
-                found.setdefault(name, (path, []))[1].append(value)
+            if name not in found:
+                if not name.isprintable():
+                    continue
+                # Temp in one record is temp in another, but T beside t is a field of its own.
+                first = spellings.setdefault(folded(name), name)
+                name = first if first in found and found[first][0] not in leaves else name
+            found.setdefault(name, (path, []))[1].append(value)
         limits.check_columns(len(found), "the input")
-    known = set(map(folded, found))
+    for parent in {".".join(path[:n]) for path, _ in found.values() for n in range(1, len(path))}:
+        if parent in found and set(found[parent][1]) == {None}:
+            del found[parent]  # an object that is sometimes null
     for name in extra:
-        if found and folded(name) not in known:
+        if found and folded(name) not in spellings:
             found[name] = (tuple(name.split(".")), [])
     return JsonShape(tuple(Field(path, _kind(values)) for path, values in found.values()))
 

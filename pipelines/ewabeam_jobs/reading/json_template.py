@@ -72,7 +72,9 @@ def _value_end(text: Numbers, at: int, kind: int) -> int:
         while _A <= _byte(text, at) <= _Z:
             at += 1
         return at
-    if not (_ZERO <= byte <= _NINE or byte == _MINUS):
+    at += int(byte == _MINUS)
+    byte = _byte(text, at)
+    if not _ZERO <= byte <= _NINE or (byte == _ZERO and _ZERO <= _byte(text, at + 1) <= _NINE):
         return -1
     while _ZERO <= byte <= _NINE or (_PLUS <= byte <= _POINT and byte != _COMMA) or byte | 32 == _E:
         at += 1

@@ -12,6 +12,7 @@ LINES_PER_ROW = 200  # a quote that stays open for longer is a stray one
 WHOLE_FILE_BYTES = 256 * MIB  # a workbook (unpacked) or a JSON array, which are read in one go
 
 SAMPLE_BYTES = MIB // 4
+PROBE_BYTES = MIB // 64
 BLOCK_BYTES = 8 * MIB
 CAREFUL_BYTES = MIB // 16  # how much text a bad line sends down the slow path
 BATCH_ROWS = 2**19

@@ -12,7 +12,9 @@ from ewabeam.arrays import Numbers, to_arrow, to_mask, to_numpy
 from ewabeam_jobs.reading.texts import PADDING, content, nulled, text_array, trimmed, where
 
 MISSING = frozenset(["", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "none", "\\n"])
-EITHER = ""  # a decimal mark that the sample did not show
+# Where the sample showed no decimal mark, each cell shows its own, and 1,234 is unreadable.
+EITHER = ""
+UNSURE = "?"  # and so is 1.234
 
 _SPACES = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}\u2019"
 _PLAIN_LETTERS = {wide: wide - 0xFEE0 for wide in range(0xFF01, 0xFF5F)} | {0x2212: ord("-")}
@@ -36,11 +38,11 @@ _TO_PYTHON = {
 
 
 def parse_number(cell: str, decimal: str) -> float | None:
-    if decimal == EITHER:
+    if decimal in (EITHER, UNSURE):
         point, comma = parse_number(cell, "."), parse_number(cell, ",")
-        if point is None or comma is None or "," not in cell:
+        if point is None or comma is None:
             return comma if point is None else point
-        return None  # 1,234
+        return point if point == comma or (decimal == EITHER and "," not in cell) else None
     cell = cell.strip(PADDING)
     if not cell.isascii():
         cell = cell.translate(_PLAIN_LETTERS)
@@ -68,8 +70,8 @@ def parse_numbers(
     cells = nulled(cells, where(pc.is_in(pc.ascii_lower(cells), _missing_texts(markers))))
     if (numbers := _all_plain(cells, decimal)) is not None:
         return numbers, _NO_ROWS
-    mark = decimal or "."
-    odd = where(pc.invert(pc.match_substring_regex(cells, rf"^-?\d+([{mark}]\d+)?$")))
+    fraction = {",": r",\d+", UNSURE: r"[.,]\d\d?"}.get(decimal, r"\.\d+")
+    odd = where(pc.invert(pc.match_substring_regex(cells, rf"^-?\d+({fraction})?$")))
     plain = pc.replace_substring(nulled(cells, odd), ",", ".").cast(pa.float64())
     values, absent = to_numpy(plain, np.float64).copy(), to_mask(plain.is_null()).copy()
     distinct = cells.filter(to_arrow(odd)).dictionary_encode()
@@ -81,9 +83,9 @@ def parse_numbers(
 
 
 def _all_plain(cells: pa.Array, decimal: str) -> pa.Array | None:
+    if decimal in (",", UNSURE) and (content(cells) == ord(".")).any():
+        return None
     if decimal == ",":
-        if (content(cells) == ord(".")).any():
-            return None
         cells = pc.replace_substring(cells, ",", ".")
     try:
         return cells.cast(pa.float64())

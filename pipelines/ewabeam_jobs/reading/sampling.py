@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
@@ -21,7 +21,6 @@ from ewabeam_jobs.reading.splitting import Piece, Stretch, blocks_of, tasks_of, 
 
 _FILES = 8
 _PROBES = 12
-_PROBE_BYTES = 2**14
 _TABLE_ROWS = 2**16
 
 
@@ -32,7 +31,7 @@ class Sample:
     shape: JsonShape | None = None
     everything: Callable[[], Iterator[Cells]] = lambda: iter(())  # for what the sample leaves open
     other_schemas: Callable[[], Iterator[pa.Schema]] = lambda: iter(())
-    certain_marks: bool = field(default=False)  # the numbers were never text: no decimal comma
+    certain_marks: bool = False  # the numbers were never text: no decimal comma
 
 
 def sample_files(files: Sequence[InputFile], options: ReadOptions) -> Sample:
@@ -118,7 +117,7 @@ def _chosen_pieces(files: Sequence[InputFile], options: ReadOptions) -> Iterator
 def _text_blocks(piece: Piece, options: ReadOptions, is_first: bool) -> list[Block]:
     if not piece.form:
         return []
-    size = limits.SAMPLE_BYTES if is_first else _PROBE_BYTES
+    size = limits.SAMPLE_BYTES // 2 if is_first else limits.PROBE_BYTES
     blocks = list(islice(blocks_of(piece, options, size), 2))
     if is_first and blocks and piece.container.is_plain and piece.form.newline == "\n":
         blocks += _probes(piece, blocks[-1].end.offset)
@@ -127,12 +126,12 @@ def _text_blocks(piece: Piece, options: ReadOptions, is_first: bool) -> list[Blo
 
 def _probes(piece: Piece, after: int) -> Iterator[Block]:
     """Their line numbers are unknown, and nothing reports them."""
-    last = piece.file.size - _PROBE_BYTES
-    count = min(_PROBES, -((after - piece.file.size) // _PROBE_BYTES))
+    last = piece.file.size - limits.PROBE_BYTES
+    count = min(_PROBES, -((after - piece.file.size) // limits.PROBE_BYTES))
     with blaming(piece.file.path), open_file(piece.file.path) as stream:
         for offset in np.linspace(max(last, after), after, max(count, 0), False, dtype=int)[::-1]:
             stream.seek(offset)
-            data = stream.read(_PROBE_BYTES)
+            data = stream.read(limits.PROBE_BYTES)
             if lines := data[data.find(b"\n") + 1 : data.rfind(b"\n") + 1]:
                 yield Block(lines, piece.file.path, Position(int(offset), 0))
 

@@ -19,6 +19,8 @@ from ewabeam_jobs.reading.time_patterns import CLOCK_ALONE, looks_like_time
 NUMBER, TIME, EMPTY, TEXT = "number", "time", "empty", "text"
 TIME_WORD = re.compile(r"time|date|stamp|epoch|datum|zeit|fecha|(^|[^a-z])(ts|dt|at)$", re.I)
 _CANDIDATES = ("\t", ";", ",", "|", SPACES, ONE_COLUMN)  # ties go to the earlier
+_DIGITS = re.compile(r"\W?\d")
+_HEADER_ROWS = 100
 _SAMPLE_CELLS = 1500
 
 
@@ -54,8 +56,10 @@ def sniff(
     wanted = {folded(name) for name in known or options.named_columns()}
     delimiters = [options.delimiter] if options.delimiter else _CANDIDATES
     present = [d for d in delimiters if d == delimiters[-1] or any(d in line for line in lines)]
-    table = max((_Table(lines, d, wanted, options) for d in present), key=_Table.score)
-    if not table.body:
+    tables = [_Table(lines, delimiter, wanted, options) for delimiter in present]
+    table = max(tables, key=_Table.score)
+    bare = [found for other in tables if (found := other.is_only_a_header()) is not None]
+    if not table.body or (bare and all(bare)):
         raise NoRows(f"{source} holds no rows of data")
     limits.check_columns(table.width, source)
     return table.dialect(source)
@@ -76,7 +80,24 @@ class _Table:
         widths = Counter(len(row.fields) for row in filled)
         self.width = max(widths, key=lambda width: widths[width] * min(width, 4), default=0)
         self.body = [row for row in filled if len(row.fields) == self.width]
-        self.share = len(self.body) / max(len(filled), 1)
+        below = [row for row in filled if self.body and row.start >= self.body[0].start]
+        self.share = len(self.body) / max(len(below), len(filled) * 2 / 3, 1)
+
+    def is_only_a_header(self) -> bool | None:
+        """As in a logger's new file. None where this delimiter does not show the header."""
+        if len(self.rows) > _HEADER_ROWS:
+            return False
+        named = (row for row in self.rows if self.wanted <= set(map(folded, self._names(row))))
+        if (header := next(named, None)) is None:
+            return None
+        rows = [row for row in self.rows if row is not header or not self.wanted]
+        below = [row for row in rows if row.start >= header.start]
+        above = [row for row in rows if row.start < header.start and row.typed]
+        if sum(len(row.fields) == len(header.fields) for row in above) > 1 or len(below) > 4:
+            return False
+        cells = [cell for row in below for cell in row.cells if cell]
+        missing = any(is_missing(cell, self.options.missing) for cell in cells)
+        return not (missing or any(row.typed for row in below) or any(map(_DIGITS.match, cells)))
 
     def score(self) -> float:
         if not self.body or (self.width == 1 and self.delimiter != ONE_COLUMN):
@@ -88,8 +109,11 @@ class _Table:
         fits = bool(names) and self._fits(names, spare=False)
         named = bool(self.wanted) and self.wanted <= set(map(folded, names))
         score = self.share * (1 + typed) + 0.6 * fits + named
+        if self.delimiter != SPACES:
+            return score
         # Spaces split every date from its clock, so they must win clearly.
-        return score - 0.55 * (self.delimiter == SPACES)
+        texts = ("".join(c for c in row.cells if _kind(c) == TEXT) for row in self.body)
+        return score - 0.55 - all(re.search("[,;|]", text) for text in texts)
 
     @cached_property
     def kinds(self) -> list[str]:
@@ -217,7 +241,7 @@ class _Table:
                 units.append(row)
             start = units[-1].end
         else:
-            start = next(row.start for row in self.rows if row.typed or row is data)
+            start = next(r.start for r in self.rows if r.typed or r is data or self._shares_text(r))
         names, clock_field = self._field_names(source)
         cells = [field for row in self.body for field in row.fields if field]
         padded = sum(field != field.strip(" ") for field in cells) >= len(self.body) / 2

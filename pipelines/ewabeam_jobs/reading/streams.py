@@ -208,9 +208,10 @@ class TextStream:
             return False
         newline = newline_of(self._waiting)
         data = self._waiting.replace(newline.encode(), b"\n")
-        head = Block(data if final else data[: data.rfind(b"\n") + 1], self._source, Position())
-        if len(data) - len(head.data) > limits.LINE_BYTES:
-            raise limits.line_too_long(self._source, head.line_count + 1)
+        if len(data) - data.rfind(b"\n") - 1 > limits.LINE_BYTES:
+            raise limits.line_too_long(self._source, data.count(b"\n") + 1)
+        end = len(data) if final else min(whole_rows_end(data, mark) for mark in ",;\t|")
+        head = Block(data[:end], self._source, Position())
         try:
             form = find_form(head, newline, "utf-8", self._options, self.layout)
             start = form.start if isinstance(form, Dialect) else Position()

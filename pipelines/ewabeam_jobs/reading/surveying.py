@@ -17,6 +17,7 @@ from ewabeam_jobs.reading.files import InputFile
 from ewabeam_jobs.reading.layout import Layout
 from ewabeam_jobs.reading.numbers import (
     EITHER,
+    UNSURE,
     decimal_evidence,
     is_missing,
     looks_like_number,
@@ -153,6 +154,7 @@ class _Survey:
                 raise DataError(f"column {quoted(name)} holds {kind}, not numbers")
         if named and "*" not in self.options.value:
             return named
+        taken = taken | set(self.names[self.sample.parts[0].batch.num_columns :])  # folders' names
         numeric = [name for name in self.names if name not in taken and self._is_numeric(name)]
         if self.sample.dialect and self.sample.dialect.header_line and len(numeric) > 1:
             numeric = [name for name in numeric if name != "column_1"]  # a data frame's index
@@ -194,7 +196,8 @@ class _Survey:
             return EITHER
         others = self._texts([name for name in self.names if name not in {*numeric, *taken}])
         mark, _ = _decimal_mark([self.columns[name] for name in others if self._is_numeric(name)])
-        mark = mark or (self.earlier.decimal if self.earlier else EITHER)
+        if not mark and self.earlier and self.earlier.decimal != UNSURE:
+            mark = self.earlier.decimal
         for columns in () if mark else self._everything(texts):
             mark, found = _decimal_mark([as_text(column) for column in columns])
             doubtful = doubtful or found
@@ -205,7 +208,7 @@ class _Survey:
                 f"{quoted(doubtful)} in {listed(texts)} could have a decimal mark or a thousands "
                 "mark: give --decimal . or --decimal ,"
             )
-        return mark
+        return mark or UNSURE
 
     def _texts(self, names: Sequence[str]) -> list[str]:
         return [name for name in names if self.columns[name].type == pa.string()]

@@ -175,7 +175,7 @@ def _month(text: str) -> int:
 
 def _year(text: str) -> int:
     year = int(text or 1970)
-    return year if len(text) != 2 else year + (1900 if year >= 69 else 2000)
+    return year if len(text) != 2 else year + (1900 if year >= 50 else 2000)
 
 
 def _days(fields: _Fields) -> tuple[Numbers, Numbers]:

@@ -24,12 +24,13 @@ from ewabeam_jobs.reading.time_patterns import (
 )
 from ewabeam_jobs.reading.times import ISO, TimeFormat, is_stamp, joined_text, parse_times
 
+_DAY_OF_YEAR = "doy|jday|day.?of.?year"
 _PARTS = [
     re.compile(names)
     for names in (
         "year|yr|yyyy|yy",
         "month|mon|mo",
-        "day|dd|dy|doy|jday|day.?of.?year",
+        f"day|dd|dy|{_DAY_OF_YEAR}",
         "hour|hr|hh|hhmm",
         "minute|min|mn",
         "second|sec|ss",
@@ -56,10 +57,19 @@ def find_time_columns(sample: Mapping[str, pa.Array]) -> tuple[str, ...]:
         return tuple(kinds)
     parts: list[str] = []
     for part in _PARTS:
-        if len(names := [name for name in sample if part.fullmatch(folded(name))]) != 1:
+        names = [name for name in sample if part.fullmatch(folded(name))]
+        if part is _PARTS[1] and not names and any(map(_is_day_of_year, sample)):
+            continue
+        if part is _PARTS[2]:
+            names = [name for name in names if _is_day_of_year(name) == (len(parts) == 1)]
+        if len(names) != 1:
             break
         parts += names
     return (*parts, *kinds) if len(parts) > 1 else tuple(kinds)
+
+
+def _is_day_of_year(name: str) -> bool:
+    return re.fullmatch(_DAY_OF_YEAR, folded(name)) is not None
 
 
 def _filled(column: pa.Array) -> pa.Array:
@@ -114,7 +124,7 @@ def settle_format(
         return TimeFormat()
     if any(pa.types.is_nested(column.type) for column in columns):
         raise DataError(f"{listed(names)} holds {columns[0].type}, not times")
-    digits = _clock_digits(columns)
+    digits = _clock_digits(names, columns)
     cells = _filled(joined_text(columns, digits) if len(columns) > 1 else columns[0])
     if not len(cells):
         raise DataError(f"the time {listed(names)} is empty: give another --time, or --no-time")
@@ -126,10 +136,9 @@ def settle_format(
         return earlier
     elif (sizes := _sizes(cells)) is not None:
         form = TimeFormat("compact") if _is_compact(cells) else _number_format(sizes)
-    elif len(names) > 1 and re.search("doy|jday|of.?year", folded(names[1])):
-        clock = [" %H%M"] if digits else [" %H", " %M", " %S"]
+    elif len(names) > 1 and _is_day_of_year(names[1]):
+        clock = [" %H%M" + "%S" * (digits == 6)] if digits else [" %H", " %M", " %S"]
         form = TimeFormat("%Y %j" + "".join(clock[: len(names) - 2]))
-        digits = digits or _clock_digits([columns[0], columns[-1]]) * (len(names) == 3)
     else:
         whole = (_filled(joined_text(parts, digits)) for parts in everything())
         form = TimeFormat(_family(names, cells, whole))
@@ -187,9 +196,10 @@ def _number_format(sizes: Numbers) -> TimeFormat:
     return TimeFormat(unit=next(fitting, "ns"), assumed=True)
 
 
-def _clock_digits(columns: Sequence[pa.Array]) -> int:
+def _clock_digits(names: Sequence[str], columns: Sequence[pa.Array]) -> int:
     """Loggers write 00:30 as the number 30, and 09:30 as 930."""
-    if len(columns) not in (2, 4) or (sizes := _sizes(_filled(columns[-1]))) is None:
+    after_date = len(names) in (2, 4) if not any(map(_is_day_of_year, names)) else len(names) == 3
+    if not after_date or (sizes := _sizes(_filled(columns[-1]))) is None:
         return 0
     dates = _sizes(_filled(columns[0]))
     if len(columns) == 2 and dates is not None and dates.max() < 1e4:

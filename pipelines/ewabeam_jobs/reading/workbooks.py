@@ -25,7 +25,8 @@ def sheet_as_text(data: bytes, path: str, sheet: str | None) -> bytes:
             names = [name for name in names if folded(name) == folded(sheet)]
             if not names:
                 raise unknown("--sheet", sheet, book.sheet_names)
-        filled = [found for found in map(book.get_sheet_by_name, names) if found.height]
+        sheets = (book.get_sheet_by_name(name, load_merged_cells=False) for name in names)
+        filled = [found for found in sheets if found.height]
     except (calamine.CalamineError, zipfile.BadZipFile) as error:
         raise DataError(
             f"cannot read {path} as a workbook (a zip archive must be unpacked first): {error}"
