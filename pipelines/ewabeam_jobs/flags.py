@@ -1,6 +1,7 @@
 """The flags that several commands share, and the options that they stand for."""
 
 from argparse import ArgumentParser, Namespace
+from collections.abc import Collection
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
@@ -15,10 +16,12 @@ if TYPE_CHECKING:
 FORMATS = ("parquet", "csv", "jsonl")
 
 
-def _adder(parser: ArgumentParser, title: str) -> Any:
+def _adder(parser: ArgumentParser, title: str, without: Collection[str] = ()) -> Any:
     group = parser.add_argument_group(title)
 
     def add(flag: str, metavar: str | None, text: str, many: bool = False, **more: Any) -> None:
+        if flag in without:
+            return
         if metavar is None:
             group.add_argument(*flag.split(), action="store_true", help=text)
         else:
@@ -50,8 +53,12 @@ def add_reading_flags(parser: ArgumentParser) -> None:
     add("--sheet", "NAME", "the sheet of a workbook")
 
 
-def add_average_flags(parser: ArgumentParser) -> None:
-    add = _adder(parser, "decay (default --beta 0.9; give several for several averages)")
+def add_average_flags(
+    parser: ArgumentParser,
+    decays: str = "default --beta 0.9; give several for several averages",
+    without: Collection[str] = (),
+) -> None:
+    add = _adder(parser, f"decay ({decays})", without)
     add("--beta", "B", "the share that the past keeps at each reading, 0 <= B < 1", many=True)
     add("--alpha", "A", "the learning rate, 1 - beta", many=True)
     add("--memory", "N", "average over about the last N readings", many=True)
@@ -59,7 +66,7 @@ def add_average_flags(parser: ArgumentParser) -> None:
     add("--com", "N", "as in pandas", many=True)
     add("--halflife", "N|TIME", "in readings, or in time, such as 90s, 1.5h or 7d", many=True)
     add("--alpha-column", "COL", "a column with each row's own learning rate", many=True)
-    add = _adder(parser, "averages")
+    add = _adder(parser, "averages", without)
     add("--stats", "A,B,...", f"any of {', '.join(STATS)} (default ewa,mean,count)", many=True)
     add("--start", "HOW", "corrected (default), first, or an initial estimate")
     add("--window", "N", "the number of readings in sma")
@@ -78,8 +85,6 @@ def add_job_flags(parser: ArgumentParser) -> None:
         choices=FORMATS,
         type=str.lower,
     )
-    add("--rejects", "FILE", "JSON Lines of what could not be read (default: beside the output)")
-    add("--strict", None, "fail at the first reject")
     add("--state", "DIR", "the folder that keeps each key's state from run to run")
     add(
         "--runner",
@@ -87,6 +92,13 @@ def add_job_flags(parser: ArgumentParser) -> None:
         "local (default), flink or any Beam runner; Beam's flags follow --",
         default="local",
     )
+    add_reject_flags(parser)
+
+
+def add_reject_flags(parser: ArgumentParser) -> None:
+    add = _adder(parser, "rejects")
+    add("--rejects", "FILE", "JSON Lines of what could not be read (default: beside the output)")
+    add("--strict", None, "fail at the first reject")
 
 
 def read_options(args: Namespace, typed_times: bool = False) -> "ReadOptions":
