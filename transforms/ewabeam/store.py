@@ -37,7 +37,9 @@ _SCHEMA = f"""
 class Store:
     """An open state. A writer has it to itself until it closes; readers may look on."""
 
-    def __init__(self, folder: str | os.PathLike[str], *, write: bool = False) -> None:
+    def __init__(
+        self, folder: str | os.PathLike[str], *, write: bool = False, on_flink: bool = False
+    ) -> None:
         self.folder = Path(folder)
         file = self.folder / FILE_NAME
         with ExitStack() as opened, self._explained():
@@ -50,6 +52,11 @@ class Store:
                 raise StateError(f"{self.folder} holds no saved state")
             self._db = opened.enter_context(closing(_connect(file, timeout=600)))
             self._check_format(file)
+            if not on_flink and self.get("flink"):
+                raise StateError(
+                    f"the state in {self.folder} belongs to a stream on Flink, whose checkpoints "
+                    "hold the averages: only stream --runner flink can use it"
+                )
             self._opened = opened.pop_all()
 
     def __enter__(self) -> Self:

@@ -37,7 +37,7 @@ from ewabeam_jobs.writing.output import Output
 
 def run_job(args: Namespace, settings: Settings, stop: Stop) -> Summary:
     state = Path(args.state).expanduser()
-    output = _output(args, settings, state)
+    output = resumed_output(args, settings, state)
     can_refold = output.is_folder and output.form == "parquet"
     if args.late == "refold" and not can_refold:
         raise UsageError("--late refold needs a Parquet folder as the output")
@@ -47,7 +47,7 @@ def run_job(args: Namespace, settings: Settings, stop: Stop) -> Summary:
         "messages" if settings.source else "stdin" if settings.inputs == ("-",) else "files"
     )
     if kind == "files":
-        _check_inputs(settings.inputs, output.path, state, output.rejects)
+        check_inputs(settings.inputs, output.path, state, output.rejects)
     with ExitStack() as opened:
         store = opened.enter_context(Store(state, write=True))
         layouts = Layouts(store, kind, reading, partial(flags.fold_options, args))
@@ -79,7 +79,7 @@ def run_job(args: Namespace, settings: Settings, stop: Stop) -> Summary:
     return loop.totals
 
 
-def _output(args: Namespace, settings: Settings, state: Path) -> Output:
+def resumed_output(args: Namespace, settings: Settings, state: Path) -> Output:
     if settings.sink or args.output in (None, "-"):
         if args.format == "parquet":
             raise UsageError("standard output takes csv or jsonl: name a folder with -o")
@@ -99,7 +99,7 @@ def _output(args: Namespace, settings: Settings, state: Path) -> Output:
     return output
 
 
-def _check_inputs(inputs: tuple[str, ...], *own: Path | None) -> None:
+def check_inputs(inputs: tuple[str, ...], *own: Path | None) -> None:
     for name in (name for name in inputs if not is_url(name)):
         for path in own:
             if path and Path(name).expanduser().resolve().is_relative_to(path.resolve()):

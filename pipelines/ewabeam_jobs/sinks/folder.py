@@ -19,7 +19,7 @@ from ewabeam_jobs.sinks.sink import Undo
 from ewabeam_jobs.writing import open_writer
 
 FULL_ROWS = 1 << 17
-_FULL_BYTES = 8 << 20
+FULL_BYTES = 8 << 20
 # Bounds the wear of rewriting a part for each row: at one row a commit it closes at 4,000 rows.
 FULL_REWRITES = 8_000_000
 
@@ -125,7 +125,7 @@ class FolderDraft:
         self._columns = columns
 
     def _has_room(self, part: Part) -> bool:
-        small = part.rows < FULL_ROWS and part.size < _FULL_BYTES
+        small = part.rows < FULL_ROWS and part.size < FULL_BYTES
         if not small or part.rewritten >= FULL_REWRITES:
             return False
         if self._refold:

@@ -99,7 +99,7 @@ class KafkaReader:
             count += len(messages)
             size += sum(map(len, messages))
             full = count >= _POLL_MESSAGES or size >= _POLL_BYTES
-            if full or not count or not self._behind() or time.monotonic() > deadline:
+            if full or not count or not self.behind() or time.monotonic() > deadline:
                 break
             messages = []
         self._broker.check()
@@ -109,7 +109,7 @@ class KafkaReader:
     def caught_up(self) -> bool:
         """Whether what is left was written in the last second, as it is on a busy topic."""
         recent = time.time() * 1000 - 1000
-        behind = self._behind()
+        behind = self.behind()
         return bool(self._position) and all(self._written.get(p, 0) > recent for p in behind)
 
     def lag(self, position: Position) -> int:
@@ -172,7 +172,7 @@ class KafkaReader:
             "the topic was made anew or cut short, so it needs a new state"
         )
 
-    def _behind(self) -> list[int]:
+    def behind(self) -> list[int]:
         """The partitions that hold messages not fetched yet."""
         return [
             partition
@@ -188,7 +188,7 @@ class KafkaReader:
         fetched = self._fetched
         self._written |= {partition: _written(got[-1]) for partition, got in fetched.items() if got}
         slowest = min(
-            ((_written(fetched[p][-1]) if fetched[p] else -2) for p in self._behind()), default=None
+            ((_written(fetched[p][-1]) if fetched[p] else -2) for p in self.behind()), default=None
         )
         released = []
         for partition, got in fetched.items():
