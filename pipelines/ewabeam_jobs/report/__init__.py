@@ -1,0 +1,1 @@
+"""One HTML file with pictures of the readings and their averages."""

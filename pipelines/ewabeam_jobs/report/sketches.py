@@ -1,0 +1,105 @@
+"""What is kept of the folded rows: a fixed number of cells, however many rows there are.
+
+A cell holds the least and the greatest of its readings, so no spike is lost. Cells merge in pairs
+when a key has too many of them, and each key gets fewer as more keys appear.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from ewabeam.arrays import Numbers, empty, to_numpy
+from ewabeam.columns import TIME, readings
+from ewabeam.errors import unknown
+from ewabeam.keys import KeyIndex, key_bytes
+from ewabeam.options import Options
+from ewabeam_jobs.exploring import key_text, stat_numbers
+from ewabeam_jobs.report import gathering
+
+ALL_CELLS = 1 << 21
+MOST_CELLS, FEWEST_CELLS = 1 << 16, 8  # for one key
+HEAD_READINGS = 400
+SURPRISES = 5  # for one key
+
+
+class Sketch:
+    """One value column. `gathering` names the places in these arrays' last axis."""
+
+    def __init__(self, value: str, decays: int) -> None:
+        self.value = value
+        self.counts = np.zeros((0, gathering.COUNTS), np.int64)
+        self.figures = np.zeros((0, gathering.SQUARES + decays))
+        self.cells = np.zeros((0, MOST_CELLS, gathering.LINES + decays + 1))
+        self.heads = np.zeros((0, HEAD_READINGS, 1 + decays))  # the first readings, one by one
+        self.surprises = np.zeros((0, SURPRISES, gathering.SURPRISE))
+
+    def grow(self, keys: int, room: int) -> None:
+        def grown(old: Numbers) -> Numbers:
+            new = np.zeros((keys, *old.shape[1:]), old.dtype)
+            new[: len(old)] = old
+            return new
+
+        gathering.shrink(self.counts, self.cells, room)
+        self.cells, self.heads = grown(self.cells[:, :room]), grown(self.heads[:, :room])
+        self.counts, self.figures = grown(self.counts), grown(self.figures)
+        self.surprises = grown(self.surprises)
+
+
+class Sketches:
+    def __init__(self, options: Options, time_unit_nanos: int, only: Sequence[str] = ()) -> None:
+        self.options = options
+        self.judge = (len(options.decays) - 1) // 2  # the decay that finds the surprises
+        self.columns = [Sketch(value, len(options.decays)) for value in options.value]
+        self._time_unit_nanos, self._only = time_unit_nanos, list(dict.fromkeys(only))
+        self._index = KeyIndex()
+        self._chosen = np.empty(0, np.int32)  # each key's place in `only`, or -1
+
+    def key(self, slot: int) -> str:
+        return self._only[slot] if self._only else key_text(self._index.keys()[slot].as_py())
+
+    def __len__(self) -> int:
+        return len(self._only) or len(self._index)
+
+    def write(self, batch: pa.RecordBatch) -> None:
+        slots = self._slots(batch)
+        if len(self) > len(self.columns[0].counts):
+            keys = 1 << (len(self) - 1).bit_length()
+            share = max(ALL_CELLS // (keys * len(self.columns)), FEWEST_CELLS)
+            for sketch in self.columns:
+                sketch.grow(keys, min(1 << (share.bit_length() - 1), MOST_CELLS))
+        times = np.empty(0)
+        if self.options.time is not None:
+            times = to_numpy(batch.column(TIME), np.int64) / self._time_unit_nanos
+        for sketch in self.columns:
+            gathering.gather(
+                slots,
+                times,
+                readings(batch, sketch.value),
+                self._stacked(batch, sketch.value, "ewa", "mean"),
+                self._stacked(batch, sketch.value, "error"),
+                self.judge,
+                sketch.counts,
+                sketch.figures,
+                sketch.cells,
+                sketch.heads,
+                sketch.surprises,
+            )
+
+    def check_only(self) -> None:
+        for place, name in enumerate(self._only):
+            if place not in self._chosen:
+                raise unknown("key", name, map(key_text, self._index.keys()[:10_000].to_pylist()))
+
+    def _slots(self, batch: pa.RecordBatch) -> Numbers:
+        slots = self._index.slots(key_bytes(batch, self.options.key))
+        if not self._only:
+            return slots
+        names = map(key_text, self._index.keys()[len(self._chosen) :].to_pylist())
+        places = [self._only.index(name) if name in self._only else -1 for name in names]
+        self._chosen = np.append(self._chosen, np.array(places, np.int32))
+        return self._chosen[slots]  # type: ignore[no-any-return]
+
+    def _stacked(self, batch: pa.RecordBatch, value: str, *stats: str) -> Numbers:
+        rows = [row for stat in stats for row in stat_numbers(batch, self.options, value, stat)]
+        return np.stack(rows, out=empty((len(rows), len(batch)), np.float64))

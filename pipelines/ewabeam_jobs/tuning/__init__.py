@@ -1,0 +1,1 @@
+"""Finding the decay whose average predicts the next reading best."""
