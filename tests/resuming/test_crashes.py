@@ -101,6 +101,7 @@ def test_a_crash_at_each_step(scene):
         check()
 
 
+@pytest.mark.parametrize("scene", ["refold"], indirect=True)
 def test_no_space_at_each_step(scene, capsys):
     flags, check = scene
     start = snapshot("start")

@@ -2,6 +2,7 @@
 
 import random
 import shutil
+from itertools import pairwise
 from pathlib import Path
 
 import pandas as pd
@@ -55,7 +56,7 @@ def test_random_splits_with_late_files_and_ties(seed, monkeypatch, small_parts):
     chance, flags = random.Random(seed), AVERAGES[seed % len(AVERAGES)]
     rows = readings(300, seed, ties=True)
     cuts = [0, *sorted(chance.sample(range(1, 300), 14)), 300]
-    pieces = [rows[start:end] for start, end in zip(cuts, cuts[1:], strict=False)]
+    pieces = [rows[start:end] for start, end in pairwise(cuts)]
     for _ in range(4):
         pieces.insert(chance.randrange(len(pieces)), pieces.pop(chance.randrange(len(pieces))))
     for piece in pieces:

@@ -31,7 +31,7 @@ class FolderSink:
         self._check_contents()
 
     def draft(self, commit: Commit, options: Options) -> "FolderDraft":
-        return FolderDraft(self.parts, commit, options, self._refold)
+        return FolderDraft(self.parts, commit, options, self._refold and options.time is not None)
 
     def publish(self) -> None:
         folders = {"history": history_folder(self._store), "part": self._folder}

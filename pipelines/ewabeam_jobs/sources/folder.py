@@ -46,10 +46,13 @@ class FolderSource(Source):
             time.sleep(min(early, timeout))
             if early > timeout:
                 return Offer()
-        self._found = found = self._look()
+        found = self._look()
         self.ended = self._once
+        if found.stretches and not self._settle(found.stretches):
+            return Offer()
+        self._found = found
         offer = Offer(position={("file", str(n)): file for n, file in found.updates.items()})
-        if found.stretches and self._settle(found.stretches):
+        if found.stretches:
             offer.read = lambda: self._read(found)
             offer.first_file = min(found.numbers)
             sizes = ((s.end or 0) - (s.start.offset if s.start else 0) for s in found.stretches)

@@ -2,6 +2,8 @@
 
 import queue
 import sqlite3
+import ssl
+import sys
 import threading
 import time
 from collections.abc import Mapping
@@ -201,6 +203,12 @@ class MqttSource(MessageSource):
             console.note(f"subscribed to {self._address}")
 
     def _on_loss(self, *_: Any) -> None:
+        # The client passes no cause, but calls this while it handles the error.
+        if isinstance(error := sys.exception(), ssl.SSLCertVerificationError):
+            self._failure = EwabeamError(
+                f"the certificate of {self._address} is not trusted ({error.verify_message}): "
+                "name its issuer with --source-option ca_certs=FILE"
+            )
         if self._connected is not False and self._recorder.is_alive() and not self._failure:
             console.note(f"waiting for {self._address}")
         self._connected = False

@@ -173,16 +173,22 @@ class _Poll:
     def _begin(self, file: InputFile, stamp: Stamp) -> bool:
         content = Content(file, self._watch.options)
         replaced = self._at.get(absolute(file.path))
-        if replaced not in self._strays:
+        if replaced is None or replaced not in self._strays:
             return self._take(content, stamp, Digest())
         digest = self._readable(content, stamp, Digest())
         verdict = self._is_new(Stretch(file, None, digest.length)) if digest.length else None
         if verdict is False:
-            raise DataError(
+            problem = (
                 f"{file.path} has changed in the part that was read before, so it is not read "
                 "again: put it back or move it away, or rename it to have all of it added"
             )
-        if verdict and replaced:
+            # While it is shorter, it may be on its way to being written out again.
+            if (
+                self._has_rested(stamp)
+                or digest.length >= self._watch.known[replaced].digest.length
+            ):
+                self._watch.problems[absolute(file.path)] = stamp, problem
+        if verdict:
             self._strays.remove(replaced)
             self._found.updates[replaced] = self._watch.known[replaced]._replace(present=False)
             self._take(content, stamp, Digest())
