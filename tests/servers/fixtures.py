@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from ewabeam_jobs.cluster.java import runner_jar
 from servers.flink import Flink
 from servers.kafka import Kafka
 from servers.mosquitto import Mosquitto
@@ -11,11 +12,15 @@ from servers.prism import Prism
 from servers.process import NotInstalled
 
 
+def do_without(reason):
+    (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(str(reason))
+
+
 def serve(kind, tmp_path_factory):
     try:
         server = kind(tmp_path_factory.mktemp(kind.__name__.lower())).start()
     except NotInstalled as reason:
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(str(reason))
+        do_without(reason)
     with server:
         yield server
 
@@ -38,6 +43,13 @@ def flink_cluster(tmp_path_factory):
 @pytest.fixture(scope="session")
 def prism(tmp_path_factory):
     yield from serve(Prism, tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
+def flink_runner():
+    """For an embedded Flink, which would otherwise fetch its jars in the middle of a test."""
+    if not runner_jar().is_file():
+        do_without(NotInstalled("Beam's Flink runner"))
 
 
 # These start the server again where an earlier test left it stopped.

@@ -1,4 +1,4 @@
-"""The batch job on a runner. Workers read, fold and write; this process puts their files in place."""
+"""The batch job on a runner: workers read, fold and write, and this process places their files."""
 
 import os
 import pickle

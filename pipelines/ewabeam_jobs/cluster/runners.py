@@ -9,10 +9,11 @@ import sysconfig
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import grpc
+import yaml
 from apache_beam import Pipeline
 from apache_beam.options.pipeline_options import FlinkRunnerOptions, PipelineOptions
 from apache_beam.portability.api import beam_job_api_pb2, beam_job_api_pb2_grpc
@@ -25,6 +26,7 @@ from ewabeam_jobs.cluster.rest import Master
 from ewabeam_jobs.console import note
 
 EMBEDDED = ("[auto]", "[local]")
+SETTINGS = "config.yaml"
 WORKER = "ewabeam-worker"
 OUR_ERROR = re.compile(r"ewabeam\.errors\.(\w+): (.*)")
 ANY_ERROR = re.compile(r"^(?:Caused by: )?([\w.$]+(?:Error|Exception): .*)", re.MULTILINE)
@@ -36,8 +38,18 @@ class Launch:
 
     flags: list[str]
     master: Master | None = None
-    embedded: bool = False
+    settings: Path | None = None  # the config.yaml of an embedded Flink
     parallelism: int = 4  # a guess, on other runners
+
+    @property
+    def embedded(self) -> bool:
+        return self.settings is not None
+
+    def restoring(self, snapshot: str) -> "Launch":
+        """The launch of a job that starts from a checkpoint or a savepoint."""
+        if self.settings:  # an embedded Flink ignores the flag
+            _add_settings(self.settings, self.settings, {"execution.savepoint.path": snapshot})
+        return replace(self, flags=[*self.flags, f"--savepoint_path={snapshot}"])
 
     def options(self, *defaults: str) -> PipelineOptions:
         """The user's flags come last, so they win over the job's `defaults`."""
@@ -46,11 +58,8 @@ class Launch:
     def finish(self, pipeline: Pipeline) -> None:
         """Run to the end. A cluster would carry on after Ctrl-C, so the job is cancelled."""
         try:
-            pipeline.run().wait_until_finish()
-        except errors.EwabeamError:
-            raise
-        except Exception as error:
-            raise failure(f"{type(error).__name__}: {error}") from None
+            with explained():
+                pipeline.run().wait_until_finish()
         except KeyboardInterrupt:
             if self.master and not self.embedded:
                 for job in self.master.running(pipeline.options.get_all_options()["job_name"]):
@@ -58,15 +67,24 @@ class Launch:
             raise
 
 
+@contextmanager
+def explained() -> Iterator[None]:
+    """Turns a runner's failure into one line."""
+    try:
+        yield
+    except errors.EwabeamError:
+        raise
+    except Exception as error:
+        raise failure(f"{type(error).__name__}: {error}") from None
+
+
 def is_flink(runner: str) -> bool:
     return runner.lower() in ("flink", "flinkrunner")
 
 
 @contextmanager
-def launch(
-    runner: str, beam_args: Sequence[str], settings: Mapping[str, str] | None = None
-) -> Iterator[Launch]:
-    """Starts what the runner needs. `settings` are Flink's own, for a job's configuration."""
+def launch(runner: str, beam_args: Sequence[str]) -> Iterator[Launch]:
+    """Starts what the runner needs."""
     with ExitStack() as stack:
         # Beam logs a failed job's whole stack, which `failure` gives in one line.
         _mute(stack, None, "portable_runner")
@@ -74,7 +92,7 @@ def launch(
             # Python warns of each flag that only Flink knows; `_check_flags` knows both kinds.
             _mute(stack, None, "pipeline_options")
             _mute(stack, PipelineOptions.__module__, "pipeline_options", "logger")
-            yield _launch_flink(stack, beam_args, settings or {})
+            yield _launch_flink(stack, beam_args)
             return
         try:
             create_runner(runner)
@@ -107,16 +125,15 @@ def _check_flags(beam_args: Sequence[str], endpoint: str) -> None:
             raise errors.unknown("Beam flag", flag, sorted(known))
 
 
-def _launch_flink(stack: ExitStack, beam_args: Sequence[str], job: Mapping[str, str]) -> Launch:
+def _launch_flink(stack: ExitStack, beam_args: Sequence[str]) -> Launch:
     given = PipelineOptions([f"--flink_version={java.FLINK_VERSION}", *beam_args])
     flink = given.view_as(FlinkRunnerOptions)
     known = given.get_all_options(retain_unknown_options=True)
-    settings = dict(job)
     defaults = ["--runner=PortableRunner", "--default_sdk_harness_log_level=WARN"]
     if embedded := flink.flink_master in EMBEDDED:
         port = java.free_port()
         master = Master(f"{java.LOOPBACK}:{port}")
-        settings |= {"rest.bind-address": java.LOOPBACK, "rest.bind-port": str(port)}
+        settings = {"rest.bind-address": java.LOOPBACK, "rest.bind-port": str(port)}
         # Workers that import and compile on busy cores can starve a heartbeat, and none is needed.
         settings |= {"heartbeat.timeout": "3600000", "pekko.ask.timeout": "10 min"}
         slots = os.cpu_count() or 1
@@ -137,11 +154,13 @@ def _launch_flink(stack: ExitStack, beam_args: Sequence[str], job: Mapping[str, 
         endpoint = stack.enter_context(job_server(program, jar))
     _check_flags(beam_args, endpoint)
     own = [f"--job_endpoint={endpoint}"]
+    file = None
     if embedded:
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="ewabeam-flink-"))
-        _write_settings(Path(folder), known.get("flink_conf_dir"), settings)
+        file, theirs = Path(folder, SETTINGS), known.get("flink_conf_dir")
+        _add_settings(Path(theirs, SETTINGS) if theirs else None, file, settings)
         own += ["--flink_master=[local]", f"--flink_conf_dir={folder}"]
-    return Launch([*defaults, *beam_args, *own], master, embedded, parallelism)
+    return Launch([*defaults, *beam_args, *own], master, file, parallelism)
 
 
 def _worker_command() -> str:
@@ -161,13 +180,9 @@ def _job_server_jar(jar: str | None, flink_version: str) -> str:
     return jar
 
 
-def _write_settings(folder: Path, users_folder: str | None, settings: Mapping[str, str]) -> None:
-    import yaml
-
-    theirs = {}
-    if users_folder:
-        theirs = yaml.safe_load(Path(users_folder, "config.yaml").read_bytes()) or {}
-    (folder / "config.yaml").write_text(yaml.safe_dump({**theirs, **settings}), encoding="utf-8")
+def _add_settings(source: Path | None, target: Path, settings: Mapping[str, str]) -> None:
+    earlier = (yaml.safe_load(source.read_bytes()) if source else None) or {}
+    target.write_text(yaml.safe_dump({**earlier, **settings}), encoding="utf-8")
 
 
 def failure(trace: str) -> errors.EwabeamError:
