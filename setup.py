@@ -1,19 +1,25 @@
+import re
 from pathlib import Path
 
 from setuptools import find_packages, setup
+
+ROOT = Path(__file__).parent
+PACKAGE = (ROOT / "transforms/ewabeam/__init__.py").read_text(encoding="utf-8")
 
 EXTRAS = {
     "kafka": ["confluent-kafka>=2.6"],
     "mqtt": ["paho-mqtt>=2.1"],
     "xlsx": ["python-calamine>=0.12"],
+    # What Beam YAML needs to start. Beam's own extra would also hold pandas below version 3.
+    "yaml": ["docstring-parser>=0.15", "jinja2>=3", "jsonschema>=4"],
 }
-DEV = ["build", "mypy", "pandas", "polars", "pytest", "ruff", "types-PyYAML"]
+DEV = ["build", "mypy", "pandas", "polars", "pytest", "ruff", "selenium", "types-PyYAML"]
 
 setup(
     name="ewabeam",
-    version="0.1.0",
+    version=re.search(r'__version__ = "(.+)"', PACKAGE)[1],
     description="Per-key exponentially weighted averages on Apache Beam: batch, ETL and stream",
-    long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
+    long_description=(ROOT / "README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
     python_requires=">=3.11",
     package_dir={"ewabeam": "transforms/ewabeam", "ewabeam_jobs": "pipelines/ewabeam_jobs"},
@@ -24,6 +30,7 @@ setup(
         "numba>=0.61",
         "numpy>=2",
         "orjson>=3.10",
+        "plotly>=6",
         "pyarrow>=23",
         "pyyaml>=6",
         "tqdm>=4.66",

@@ -46,7 +46,7 @@ def _keep_surprise(
     kept: Numbers, size: float, number: int, time: float, reading: float, before: float
 ) -> float:
     """Keep the largest miss of each event, and return the size that the next one must pass."""
-    place = kept[:, SIZE].argmin()
+    place = int(kept[:, SIZE].argmin())
     for other in range(len(kept)):
         if kept[other, REACH] >= number:
             place = other

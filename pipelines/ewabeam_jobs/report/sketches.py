@@ -98,7 +98,7 @@ class Sketches:
         names = map(key_text, self._index.keys()[len(self._chosen) :].to_pylist())
         places = [self._only.index(name) if name in self._only else -1 for name in names]
         self._chosen = np.append(self._chosen, np.array(places, np.int32))
-        return self._chosen[slots]  # type: ignore[no-any-return]
+        return self._chosen[slots]
 
     def _stacked(self, batch: pa.RecordBatch, value: str, *stats: str) -> Numbers:
         rows = [row for stat in stats for row in stat_numbers(batch, self.options, value, stat)]
