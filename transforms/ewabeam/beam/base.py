@@ -13,7 +13,7 @@ from apache_beam.transforms.util import ReshufflePerKey
 from apache_beam.utils.timestamp import MIN_TIMESTAMP
 
 from ewabeam.arrays import Numbers, to_arrow
-from ewabeam.beam.fold import MILLISECOND, FoldBuckets, count, counted
+from ewabeam.beam.fold import MILLISECOND, FoldBuckets, count
 from ewabeam.columns import ORDER, TIME, with_time
 from ewabeam.durations import parse_duration
 from ewabeam.errors import DataError, UsageError
@@ -86,7 +86,7 @@ class SmoothingTransform(beam.PTransform):
             batches.element_type = beam.typehints.Tuple[int, pa.RecordBatch]
         cell = None if pcoll.is_bounded else self._release_nanos // 1000
         fold = beam.ParDo(FoldBuckets(options, seed, cell)).with_output_types(Folded)
-        results = batches | "Fold" >> fold | "Count" >> beam.Map(counted) | "Emit" >> emit
+        results = batches | "Fold" >> fold | "Emit" >> emit
         return WithRejects(results, gathered[REJECTS]) if self._keeps_rejects else results
 
     def _check_windows(self, windows: Any) -> None:

@@ -44,16 +44,6 @@ def count(name: str, rows: int) -> None:
         Metrics.counter("ewabeam", name).inc(rows)
 
 
-def counted(folded: Folded) -> Folded:
-    """A step of its own: the runner behind `TestStream` drops metrics that a timer counts."""
-    late = 0 if folded.late is None else int(folded.late.sum())
-    count("folded", len(folded.batch) - late)
-    count("late", late)
-    count("tied", folded.ties)
-    count("duplicates", folded.duplicates)
-    return folded
-
-
 class Feed(ABC):
     """A reference to a bucket's rows in their final order, so they need no shuffle and no wait."""
 
@@ -149,7 +139,13 @@ class FoldBuckets(beam.DoFn):
             table.options = self._options
         table.seed = self._seed
         for batch in batches:
-            yield table.fold(batch)
+            folded = table.fold(batch)
+            late = 0 if folded.late is None else int(folded.late.sum())
+            count("folded", len(folded.batch) - late)
+            count("late", late)
+            count("tied", folded.ties)
+            count("duplicates", folded.duplicates)
+            yield folded
         table.seed = None
         records.write(table)
 
