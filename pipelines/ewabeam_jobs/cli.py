@@ -3,6 +3,7 @@
 import argparse
 import gc
 import json
+import logging
 import os
 import re
 import signal
@@ -109,8 +110,14 @@ def _parse(words: list[str]) -> argparse.Namespace:
     return args
 
 
+def _concerns_users(record: logging.LogRecord) -> bool:
+    """Beam warns of its missing BigQuery client whenever it is imported."""
+    return "apitools" not in str(record.msg)
+
+
 def _run(args: argparse.Namespace) -> None:
     console.quiet = args.quiet
+    logging.getLogger().addFilter(_concerns_users)
     started = time.monotonic()
     ending: dict[str, Any] = {"status": "failed"}
     if args.summary:  # first, so that no earlier run's summary outlives a kill
@@ -158,10 +165,17 @@ def main(argv: Sequence[str | os.PathLike[str]] | None = None) -> int:
     return 0
 
 
+class _NoPandas:
+    """Beam and Arrow load pandas if it is installed. That takes half a second; no job uses it."""
+
+    def find_spec(self, name: str, *_: object, **__: object) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError("ewabeam's commands do without pandas", name=name)
+
+
 def entry() -> NoReturn:
     """`main` in a process of its own."""
-    # Beam and Arrow load pandas if it is installed. That takes half a second, and no job uses it.
-    sys.modules.setdefault("pandas", None)  # type: ignore[arg-type]
+    sys.meta_path.insert(0, _NoPandas())
     gc.set_threshold(100_000)  # imports make many objects and no garbage
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     status = main()

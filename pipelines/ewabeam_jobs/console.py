@@ -31,7 +31,9 @@ def progress(total: int, label: str = "") -> Iterator[Callable[[int, int], None]
     from tqdm import tqdm
 
     layout = label + " {percentage:3.0f}% |{bar}| {desc}, {remaining} left"
-    with tqdm(total=total, bar_format=layout.strip(), desc="0 rows", leave=False) as bar:
+    with tqdm(
+        total=total, bar_format=layout.strip(), desc="0 rows", leave=False, dynamic_ncols=True
+    ) as bar:
         done = 0
 
         def advance(work: int, rows: int) -> None:

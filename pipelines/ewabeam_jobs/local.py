@@ -1,21 +1,16 @@
 """A bounded run of the stateful DoFn inside this process, with its data passed by reference."""
 
-import logging
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
+import apache_beam as beam
 import pyarrow as pa
+from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
+from ewabeam.beam.fold import Feed, FoldBuckets
 from ewabeam.options import Options
 from ewabeam.series import Folded, Seed, SeriesTable
-
-logging.getLogger("apache_beam").setLevel(logging.ERROR)
-
-import apache_beam as beam  # noqa: E402  (it logs as it is imported)
-from apache_beam.options.pipeline_options import PipelineOptions  # noqa: E402
-from apache_beam.runners.portability.fn_api_runner import FnApiRunner  # noqa: E402
-
-from ewabeam.beam.fold import Feed, FoldBuckets  # noqa: E402
 
 
 @dataclass

@@ -7,6 +7,9 @@ import numba
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+# No kernel allocates, so none needs to count references to its arrays, which is slow in a loop.
+_SETTINGS = {"error_model": "numpy", "_nrt": False}
+
 
 def kernel(function: Function) -> Function:
     """Compile on first use, cache on disk, and release the GIL while running.
@@ -15,9 +18,9 @@ def kernel(function: Function) -> Function:
     Numba keeps a cache until the function's own file changes, so kernels that call each other
     share a file.
     """
-    return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
+    return cast(Function, numba.njit(cache=True, nogil=True, **_SETTINGS)(function))
 
 
 def step(function: Function) -> Function:
     """A part of a kernel, compiled into its caller."""
-    return cast(Function, numba.njit(error_model="numpy", forceinline=True)(function))
+    return cast(Function, numba.njit(forceinline=True, **_SETTINGS)(function))

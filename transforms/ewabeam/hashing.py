@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
@@ -11,6 +12,8 @@ from ewabeam.compiling import kernel, step
 
 # A table entry: the key's first 16 bytes, then its length and its slot + 1 (0 in a free entry).
 ENTRY_WORDS = 3
+_CACHED_ENTRIES = 1 << 15  # a larger table misses the cache, so its entries are fetched ahead
+_LOOK_AHEAD = 12
 _MIX = np.uint64(0x9E3779B97F4A7C15)
 _LOW_BYTES = np.array([2 ** (8 * n) - 1 for n in range(9)], np.uint64)
 
@@ -24,14 +27,31 @@ def _define_load(context: Any, data: Any, at: Any) -> Any:
     return types.uint64(data, types.intp), generate
 
 
+def _define_prefetch(context: Any, words: Any, at: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        array = context.make_array(signature.args[0])(context, builder, arguments[0])
+        address = builder.bitcast(
+            builder.gep(array.data, [arguments[1]]), ir.IntType(8).as_pointer()
+        )
+        hints = [ir.IntType(32)(hint) for hint in (0, 3, 1)]  # to read, keep near, as data
+        kind = ir.FunctionType(ir.VoidType(), [address.type] + [hint.type for hint in hints])
+        builder.call(
+            builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind),
+            [address, *hints],
+        )
+
+    return types.void(words, types.intp), generate
+
+
 _load_unaligned = intrinsic(_define_load)
+_prefetch = intrinsic(_define_prefetch)
 
 
 @step
 def _word(data: Numbers, at: int, end: int) -> Any:
     """Up to eight bytes from `at`, with zeros from `end` on."""
     if at + 8 <= len(data):
-        return _load_unaligned(data, at) & _LOW_BYTES[max(0, min(end - at, 8))]
+        return _load_unaligned(data, at) & _LOW_BYTES[np.uint64(max(0, min(end - at, 8)))]
     word = np.uint64(0)
     for byte in range(end - at):
         word |= np.uint64(data[at + byte]) << np.uint64(8 * byte)
@@ -45,19 +65,21 @@ def _stir(state: Any, word: Any) -> Any:
 
 
 @step
-def _hash(data: Numbers, start: int, end: int, first: Any, second: Any) -> Any:
+def _hash_at(offsets: Numbers, data: Numbers, row: int) -> tuple[Any, Any, Any]:
+    """A key's hash and its first two words."""
+    start, end = offsets[np.uint64(row)], offsets[np.uint64(row + 1)]
+    first, second = _word(data, start, end), _word(data, start + 8, end)
     state = _stir(_stir(np.uint64(end - start) * _MIX, first), second)
     for at in range(start + 16, end, 8):
         state = _stir(state, _word(data, at, end))
-    return (state * _MIX) >> np.uint64(32)
+    return (state * _MIX) >> np.uint64(32), first, second
 
 
 @kernel
 def hash_keys(offsets: Numbers, data: Numbers, out: Numbers) -> None:
     """A 32-bit hash of each key. Runners' checkpoints depend on it: it must never change."""
     for row in range(len(out)):
-        start, end = offsets[row], offsets[row + 1]
-        out[row] = _hash(data, start, end, _word(data, start, end), _word(data, start + 8, end))
+        out[row] = _hash_at(offsets, data, row)[0]
 
 
 @kernel
@@ -76,10 +98,13 @@ def find_slots(
     """
     mask = np.uint64(len(table) - 1)
     for row in range(len(slots)):
+        if len(table) > _CACHED_ENTRIES and row + _LOOK_AHEAD < len(slots):
+            coming = _hash_at(offsets, data, row + _LOOK_AHEAD)[0] & mask
+            _prefetch(table, np.int64(coming) * ENTRY_WORDS)
+            _prefetch(table, np.int64(coming) * ENTRY_WORDS + 2 * ENTRY_WORDS - 1)
         start, end = offsets[row], offsets[row + 1]
-        first, second = _word(data, start, end), _word(data, start + 8, end)
-        length = np.uint64(end - start)
-        place = _hash(data, start, end, first, second) & mask
+        place, first, second = _hash_at(offsets, data, row)
+        place, length = place & mask, np.uint64(end - start)
         while True:
             tag = table[place, 2]
             if tag == 0:
@@ -110,10 +135,10 @@ def find_slots(
 @kernel
 def mark_used(codes: Numbers, used: Numbers) -> None:
     for code in codes:
-        used[code] = True
+        used[np.uint32(code)] = True
 
 
 @kernel
 def translate(codes: Numbers, meanings: Numbers, out: Numbers) -> None:
     for row in range(len(codes)):
-        out[row] = meanings[codes[row]]
+        out[row] = meanings[np.uint32(codes[row])]

@@ -6,6 +6,7 @@ results, which is why the bits are the same on every machine and for every split
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -14,13 +15,17 @@ from ewabeam.compiling import kernel, step
 
 LATE, DUPLICATE = -1, -2  # what `admit` puts in place of a row's slot
 
+BLOCK_ROWS = 1024
+_BLOCK = np.uint64(BLOCK_ROWS)
+_index: Any = np.uint64  # spares the test for a negative index
 _NAN = math.nan
 _HUGE = 2.0**990  # sums past this are kept scaled by _SHRINK
 _SHRINK, _GROW = 2.0**-64, 2.0**64
 _HUGE_ERROR = 2.0**490  # and squares of errors past this by _SHRINK_ERROR squared
 _SHRINK_ERROR, _GROW_ERROR = 2.0**-530, 2.0**530
-_HALVES = np.ldexp(1.0, -np.arange(1077))
-_TAYLOR = np.array([1 / math.factorial(n) for n in range(14, 0, -1)])
+_VANISHED = 1076  # halflives after which a weight rounds to 0
+_HALVES = np.ldexp(1.0, -np.arange(_VANISHED + 1))
+_TAYLOR = tuple(1 / math.factorial(n) for n in range(14, 0, -1))
 _LN2 = 0.6931471805599453
 
 
@@ -34,7 +39,7 @@ def admit(
     """
     late = ties = 0
     for row in range(len(slots)):
-        slot = slots[row]
+        slot = _index(slots[row])
         last = records[slot, 0]
         if times[row] > last:
             records[slot, 0] = times[row]
@@ -67,18 +72,20 @@ def _two_sum(a: float, b: float) -> tuple[float, float]:
 
 @step
 def _between(x: float, a: float, b: float) -> float:
-    return min(max(x, min(a, b)), max(a, b))
+    low, high = a if a < b else b, a if a > b else b  # spelled so, each is one instruction
+    x = x if x > low else low
+    return x if x < high else high
 
 
 @step
 def _halve(halflives: float) -> tuple[float, float]:
     """2^-halflives, and 1 minus that without cancellation. libm's exp2 varies by machine."""
-    whole = int(min(halflives + 0.5, len(_HALVES) - 1))
-    y = max(whole - halflives, -0.5) * _LN2
+    whole = np.int32(halflives + 0.5 if halflives < _VANISHED else _VANISHED)
+    y = (whole - halflives if halflives < _VANISHED else 0.0) * _LN2
     expm1 = 0.0
     for coefficient in _TAYLOR:
         expm1 = (expm1 + coefficient) * y
-    keep = (1.0 + expm1) * _HALVES[whole]
+    keep = (1.0 + expm1) * _HALVES[_index(whole)]
     return keep, 0.0 - expm1 if whole == 0 else 1.0 - keep
 
 
@@ -138,23 +145,29 @@ def _deviation(spread: float, unbias: float) -> float:
 @step
 def _add_to_mean(floats: Numbers, slot: int, at: int, x: float, count: int) -> None:
     """A compensated sum, scaled down while it is near overflow."""
-    mean, total, lost = floats[slot, at], floats[slot, at + 1], floats[slot, at + 2]
-    if floats[slot, at + 3] == 0.0 and abs(total + x) < _HUGE:
+    mean_at, total_at, lost_at, scaled_at = (
+        _index(at),
+        _index(at + 1),
+        _index(at + 2),
+        _index(at + 3),
+    )
+    mean, total, lost = floats[slot, mean_at], floats[slot, total_at], floats[slot, lost_at]
+    if floats[slot, scaled_at] == 0.0 and abs(total + x) < _HUGE:
         total, error = _two_sum(total, x)
         lost += error
         new_mean = (total + lost) / count
     else:
-        if floats[slot, at + 3] == 0.0:
+        if floats[slot, scaled_at] == 0.0:
             total, lost = total * _SHRINK, lost * _SHRINK
         total, error = _two_sum(total, x * _SHRINK)
         total, lost = _two_sum(total, lost + error)
         new_mean = total / count * _GROW
-        floats[slot, at + 3] = 1.0
+        floats[slot, scaled_at] = 1.0
         if abs(total * _GROW) < _HUGE:
             total, lost = total * _GROW, lost * _GROW
-            floats[slot, at + 3] = 0.0
-    floats[slot, at] = x if count == 1 else _between(new_mean, mean, x)
-    floats[slot, at + 1], floats[slot, at + 2] = total, lost
+            floats[slot, scaled_at] = 0.0
+    floats[slot, mean_at] = x if count == 1 else _between(new_mean, mean, x)
+    floats[slot, total_at], floats[slot, lost_at] = total, lost
 
 
 @step
@@ -197,6 +210,130 @@ def _add_to_window(floats: Numbers, slot: int, at: int, window: int, x: float, c
     floats[slot, at + 3] = slack if scale == 1.0 else math.inf
 
 
+@step
+def _count(
+    rows: range,
+    slots: Numbers,
+    times: Numbers,
+    readings: Numbers,
+    records: Numbers,
+    plan: Any,
+    counts: Numbers,
+    elapsed: Numbers,
+) -> None:
+    """Advance t, and note for each row t and the time since its key's last reading."""
+    count_at, clock_at = _index(plan.count_at), plan.clock_at
+    for row in rows:
+        if slots[row] < 0:
+            continue
+        slot, present = _index(slots[row]), math.isfinite(readings[row])
+        records[slot, count_at] = counts[row % _BLOCK] = records[slot, count_at] + present
+        if clock_at >= 0:
+            elapsed[row % _BLOCK] = 0.0
+            if present:
+                elapsed[row % _BLOCK] = np.uint64(times[row]) - np.uint64(records[slot, clock_at])
+                records[slot, clock_at] = times[row]
+
+
+@step
+def _decays(
+    rows: range, average: Any, elapsed: Numbers, alphas: Numbers, betas: Numbers, gains: Numbers
+) -> None:
+    """Each row's β and α."""
+    if average.halflife > 0.0:
+        halflife = average.halflife
+        for place in range(len(rows)):
+            betas[place], gains[place] = _halve(elapsed[place] / halflife)
+    elif average.alpha_row >= 0:
+        for row in rows:
+            gains[row % _BLOCK] = alphas[average.alpha_row, row]
+            betas[row % _BLOCK] = 1.0 - alphas[average.alpha_row, row]
+    else:
+        beta, alpha = average.beta, average.alpha
+        for place in range(len(rows)):
+            betas[place], gains[place] = beta, alpha
+
+
+@step
+def _average(
+    rows: range,
+    slots: Numbers,
+    readings: Numbers,
+    floats: Numbers,
+    average: Any,
+    counts: Numbers,
+    betas: Numbers,
+    alphas: Numbers,
+    min_count: int,
+    decay_missing: bool,
+    has_more: bool,
+    out: Numbers,
+) -> None:
+    """One exponentially weighted average and, if it `has_more`, the stats that go with it."""
+    at, corrected, has_variance = average.at, average.corrected, has_more and average.has_variance
+    ewa_at, weight_at, spread_at, unbias_at = (
+        _index(at),
+        _index(at + 1),
+        _index(at + 2),
+        _index(at + 3),
+    )
+    ewa_out, error_out, zscore_out = average.ewa_out, average.error_out, average.zscore_out
+    var_out, std_out = average.var_out, average.std_out
+    for row in rows:
+        if slots[row] < 0:
+            continue
+        slot, x, count = _index(slots[row]), readings[row] + 0.0, counts[row % _BLOCK]
+        beta, alpha = betas[row % _BLOCK], alphas[row % _BLOCK]
+        ewa, present = floats[slot, ewa_at], math.isfinite(x)
+        error = x - ewa if present and count > min_count else _NAN
+        if has_more and error_out >= 0:
+            out[_index(error_out), row] = error
+        if has_variance and zscore_out >= 0:
+            deviation = _deviation(floats[slot, spread_at], floats[slot, unbias_at])
+            out[_index(zscore_out), row] = error / deviation if deviation > 0.0 else _NAN
+        if present:
+            keep, gain, weight = _shares(floats[slot, weight_at], beta, alpha, corrected)
+            if has_variance:
+                floats[slot, spread_at] = _spread(floats[slot, spread_at], ewa, x, keep, gain)
+                floats[slot, unbias_at] = keep * (keep * floats[slot, unbias_at] + 2.0 * gain)
+            ewa = _blend(ewa, x, keep, gain)
+            floats[slot, ewa_at], floats[slot, weight_at] = ewa, weight
+        elif decay_missing and 0.0 <= alpha <= 1.0:
+            floats[slot, weight_at] *= beta
+        if ewa_out >= 0:
+            out[_index(ewa_out), row] = ewa if count >= min_count else _NAN
+        if has_variance:
+            unbias = floats[slot, unbias_at] if count >= min_count else 0.0
+            if var_out >= 0:
+                out[_index(var_out), row] = _variance(floats[slot, spread_at], unbias)
+            if std_out >= 0:
+                out[_index(std_out), row] = _deviation(floats[slot, spread_at], unbias)
+
+
+@step
+def _plain_mean(
+    rows: range,
+    slots: Numbers,
+    readings: Numbers,
+    floats: Numbers,
+    at: int,
+    window: int,
+    counts: Numbers,
+    min_count: int,
+    out: Numbers,
+) -> None:
+    """The mean of the last `window` readings, or with 0 of them all."""
+    for row in rows:
+        if slots[row] < 0:
+            continue
+        slot, x, count = _index(slots[row]), readings[row] + 0.0, counts[row % _BLOCK]
+        if math.isfinite(x) and window:
+            _add_to_window(floats, slot, at, window, x, count)
+        elif math.isfinite(x):
+            _add_to_mean(floats, slot, at, x, count)
+        out[row] = floats[slot, _index(at)] if count >= min_count else _NAN
+
+
 @kernel
 def fold(
     slots: Numbers,
@@ -207,72 +344,36 @@ def fold(
     plans: Numbers,
     averages: Numbers,
     decay_missing: bool,
+    scratch: Numbers,
     out: Numbers,
 ) -> None:
     """Fold one value column, as `plans[0]` and its `averages` lay out, and write its stats.
 
-    A stat that is null comes out as NaN. Rows with a negative slot are passed over.
+    A stat that is null comes out as NaN. Rows with a negative slot are passed over. Each stat
+    takes a block of rows in a tight loop of its own, while their records are still in the cache.
     """
-    floats, counts_out = records.view(np.float64), out.view(np.int64)
-    plan = plans[0]
-    count_at, clock_at, mean_at, sma_at = plan.count_at, plan.clock_at, plan.mean_at, plan.sma_at
-    count_out, mean_out, sma_out = plan.count_out, plan.mean_out, plan.sma_out
-    min_count = plan.min_count
-    for row in range(len(slots)):
-        slot = slots[row]
-        if slot < 0:
-            continue
-        x = readings[row] + 0.0  # makes -0.0 plain 0.0
-        present = math.isfinite(x)
-        count = records[slot, count_at] + present
-        records[slot, count_at] = count
-        shown = count >= min_count
-        elapsed = 0.0
-        if present and clock_at >= 0:
-            elapsed = float(np.uint64(times[row]) - np.uint64(records[slot, clock_at]))
-            records[slot, clock_at] = times[row]
-
+    plan, floats = plans[0], records.view(np.float64)
+    counts, elapsed, betas, gains = scratch[0].view(np.int64), scratch[1], scratch[2], scratch[3]
+    least = plan.min_count
+    for start in range(0, len(slots), BLOCK_ROWS):
+        rows = range(_index(start), _index(min(start + BLOCK_ROWS, len(slots))))
+        _count(rows, slots, times, readings, records, plan, counts, elapsed)
+        if plan.count_out >= 0:
+            counts_out = out[plan.count_out].view(np.int64)
+            for row in rows:
+                counts_out[row] = counts[row % _BLOCK]
         for average in averages:
-            at = average.at
-            beta, alpha = average.beta, average.alpha
-            if average.halflife > 0.0:
-                beta, alpha = _halve(elapsed / average.halflife)
-            elif average.alpha_row >= 0:
-                alpha = alphas[average.alpha_row, row]
-                beta = 1.0 - alpha
-            ewa = floats[slot, at]
-            compared = present and count > min_count
-            if average.error_out >= 0:
-                out[average.error_out, row] = x - ewa if compared else _NAN
-            if average.zscore_out >= 0:
-                deviation = _deviation(floats[slot, at + 2], floats[slot, at + 3])
-                usable = compared and deviation > 0.0
-                out[average.zscore_out, row] = (x - ewa) / deviation if usable else _NAN
-            if present:
-                keep, gain, weight = _shares(floats[slot, at + 1], beta, alpha, average.corrected)
-                if average.has_variance:
-                    floats[slot, at + 2] = _spread(floats[slot, at + 2], ewa, x, keep, gain)
-                    floats[slot, at + 3] = keep * (keep * floats[slot, at + 3] + 2.0 * gain)
-                ewa = _blend(ewa, x, keep, gain)
-                floats[slot, at], floats[slot, at + 1] = ewa, weight
-            elif decay_missing and 0.0 <= alpha <= 1.0:
-                floats[slot, at + 1] *= beta
-            if average.ewa_out >= 0:
-                out[average.ewa_out, row] = ewa if shown else _NAN
-            if average.has_variance:
-                spread, unbias = floats[slot, at + 2], floats[slot, at + 3] if shown else 0.0
-                if average.var_out >= 0:
-                    out[average.var_out, row] = _variance(spread, unbias)
-                if average.std_out >= 0:
-                    out[average.std_out, row] = _deviation(spread, unbias)
-
-        if count_out >= 0:
-            counts_out[count_out, row] = count
-        if mean_out >= 0:
-            if present:
-                _add_to_mean(floats, slot, mean_at, x, count)
-            out[mean_out, row] = floats[slot, mean_at] if shown else _NAN
-        if sma_out >= 0:
-            if present:
-                _add_to_window(floats, slot, sma_at, plan.window, x, count)
-            out[sma_out, row] = floats[slot, sma_at] if shown else _NAN
+            _decays(rows, average, elapsed, alphas, betas, gains)
+            given = (rows, slots, readings, floats, average, counts, betas, gains, least)
+            # Constant arguments, so that the compiler makes a leaner loop for the plain average.
+            if average.has_variance or average.error_out >= 0:
+                _average(*given, decay_missing, True, out)
+            else:
+                _average(*given, decay_missing, False, out)
+        if plan.mean_out >= 0:
+            _plain_mean(
+                rows, slots, readings, floats, plan.mean_at, 0, counts, least, out[plan.mean_out]
+            )
+        if plan.sma_out >= 0:
+            at, window = plan.sma_at, plan.window
+            _plain_mean(rows, slots, readings, floats, at, window, counts, least, out[plan.sma_out])

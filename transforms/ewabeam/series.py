@@ -152,10 +152,10 @@ class SeriesTable:
     ) -> Numbers:
         out = empty((len(self.options.outputs), len(slots)), np.float64)
         alphas = np.array([read(name) for name in self.options.alpha_column], np.float64, ndmin=2)
+        scratch = np.zeros((4, kernel.BLOCK_ROWS))
         for name, plan, averages in self._plan.values:
-            kernel.fold(
-                slots, times, read(name), alphas, self._records, plan, averages, decay_missing, out
-            )
+            given = slots, times, read(name), alphas
+            kernel.fold(*given, self._records, plan, averages, decay_missing, scratch, out)
         return out
 
     def _since(self, slot: int) -> list[bytes]:
@@ -166,7 +166,7 @@ class SeriesTable:
         before = len(self)
         slots = self._index.slots(keys)
         if len(self) > len(self._records):
-            grown = np.empty((max(len(self), 2 * before), self._records.shape[1]), np.int64)
+            grown = empty((max(len(self), 2 * before), self._records.shape[1]), np.int64)
             grown[:before] = self._records[:before]
             self._records = grown
         self._records[before : len(self)] = self._plan.blank

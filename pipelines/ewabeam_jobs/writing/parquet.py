@@ -65,7 +65,7 @@ def _settings(sample: pa.Table, options: Options) -> dict[str, Any]:
         if pa.types.is_integer(kind) or pa.types.is_timestamp(kind) or pa.types.is_date(kind):
             encoding[name] = "DELTA_BINARY_PACKED"
         elif kind == pa.float64() and not _repeats(column):
-            compression[name] = "none"
+            compression[name] = "snappy"  # costs next to nothing where there is nothing to gain
         else:
             dictionary.append(name)
     return {
@@ -74,6 +74,7 @@ def _settings(sample: pa.Table, options: Options) -> dict[str, Any]:
         "compression": compression,
         "write_statistics": [options.time] if options.time in sample.column_names else False,
         "write_batch_size": 1 << 14,
+        "max_rows_per_page": 1 << 17,
     }
 
 

@@ -36,7 +36,8 @@ def _csv_lines(batch: pa.RecordBatch) -> pa.Array:
 def _lines(parts: list[pa.Array | bytes], ending: bytes) -> pa.Array:
     """Join the parts, and put the first byte of `ending` in place of each row's last comma."""
     merged: list[pa.Array | bytes] = []
-    for is_literal, run in groupby(parts, lambda part: isinstance(part, bytes)):
+    for is_literal, group in groupby(parts, lambda part: isinstance(part, bytes)):
+        run = list(group)
         merged += [b"".join(run)] if is_literal else run
     lines = join(*merged, *[b""] * (len(merged) == 1))
     offsets, _ = binary_parts(lines)

@@ -1,0 +1,101 @@
+"""`ewabeam batch` beside its peers, as whole processes."""
+
+import sys
+from functools import partial
+from itertools import product
+from pathlib import Path
+
+import polars as pl
+
+from inputs import FOLDER, Readings
+from measure import assert_agree, race, run_process
+
+EWABEAM = Path(sys.executable).with_name("ewabeam")
+PEERS = [sys.executable, Path(__file__).with_name("peers.py")]
+M = 10**6
+
+# name: (the work, its input, ewabeam's flags, Polars' settings)
+JOBS = {
+    "ordered": ("Parquet, 10,000 keys, time order", {"rows": 100 * M}, [], []),
+    "shuffled": ("the same, shuffled", {"rows": 100 * M, "order": "shuffled"}, [], ["sort"]),
+    "one-key": ("1 key", {"keys": 1}, [], ["one-key"]),
+    "many-keys": ("1M keys", {"keys": M}, [], []),
+    "by-key": ("sorted by key", {"order": "key"}, [], []),
+    "many-files": ("2,000 files", {"files": 2000}, [], []),
+    "halflife": ("time decay", {}, ["--halflife=30s", "--start=first"], ["halflife"]),
+    "spread": ("`std` and `zscore`", {}, ["--stats=ewa,std,zscore"], ["spread"]),
+    "values": ("8 values", {"values": 8}, [], []),
+    "csv": ("CSV to CSV", {"form": "csv"}, [], []),
+    "jsonl": ("JSON Lines to Parquet", {"form": "jsonl"}, [], ["timed"]),
+    "skewed": ("300,000 skewed keys", {"rows": 33 * M, "keys": 300_000, "kind": "skewed"}, [], []),
+    "integer": ("700 integer keys", {"rows": 33 * M, "keys": 700, "kind": "integer"}, [], []),
+    "rounded": (
+        "rounded readings with gaps",
+        {"rows": 33 * M, "keys": 90, "kind": "rounded"},
+        [],
+        [],
+    ),
+    "small": ("small input", {"rows": M}, [], []),
+}
+
+
+def _ours(readings, flags=()):
+    output = FOLDER / ("ours.csv" if readings.form == "csv" else "ours.parquet")
+    command = [EWABEAM, "batch", readings.path(), "--key=sensor", "--value=*", *flags, "-o", output]
+    return partial(run_process, command, output), output
+
+
+def _peer(name, readings, output, *settings):
+    return partial(run_process, [*PEERS, name, readings.path(), output, *settings], output)
+
+
+def _check(mine, theirs):
+    scan = pl.scan_csv if mine.suffix == ".csv" else pl.scan_parquet
+    for name in scan(theirs).collect_schema().names()[2:]:
+        assert_agree(*(scan(path).select(name).collect()[name] for path in (mine, theirs)), name)
+
+
+def against_polars(name, scale, repeats, compressions=("uncompressed", "zstd")):
+    work, shape, flags, settings = JOBS[name]
+    readings = Readings(**shape | {"rows": int(shape.get("rows", 20 * M) * scale)})
+    ours, output = _ours(readings, flags)
+    theirs = output.with_stem("theirs")
+    peers = {
+        ", ".join(filter(None, ["Polars", *choice])): _peer(
+            "polars", readings, theirs, *settings, *choice
+        )
+        for choice in product(["", "categorical"], [""] if readings.form == "csv" else compressions)
+    }
+    race(
+        f"{readings.rows / M:g}M rows: {work}",
+        ours,
+        peers,
+        repeats,
+        partial(_check, output, theirs),
+    )
+
+
+def against_compressed(scale, repeats):
+    against_polars("ordered", scale, repeats, ["zstd"])
+
+
+def _against_copy(peer, label, rows, repeats):
+    readings = Readings(rows)
+    ours, output = _ours(readings)
+    theirs = output.with_stem("theirs")
+
+    def check():
+        assert pl.read_parquet(output, columns=["temp"]).equals(
+            pl.read_parquet(theirs, columns=["temp"])
+        )
+
+    race(f"{rows:,} rows: Parquet", ours, {label: _peer(peer, readings, theirs)}, repeats, check)
+
+
+CASES = {name: partial(against_polars, name) for name in JOBS} | {
+    "compressed": against_compressed,
+    "io": lambda scale, n: _against_copy(
+        "io", "reading and writing alone", int(100 * M * scale), n
+    ),
+    "startup": lambda _, n: _against_copy("beam-copy", "a Beam pipeline that copies", 1000, 3 * n),
+}

@@ -1,0 +1,84 @@
+"""Timing side by side: rivals take turns, and ratios are the median of those turns."""
+
+import os
+import statistics
+import subprocess
+import time
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass
+class Run:
+    seconds: float
+    peak_bytes: int | None = None
+    output_bytes: int | None = None
+
+
+def run_process(command, output):
+    output.unlink(missing_ok=True)
+    os.sync()  # so that no run pays for writing out the one before
+    started = time.perf_counter()
+    process = subprocess.Popen(list(map(str, command)), stderr=subprocess.PIPE)
+    peak = _peak_until_exit(process)
+    seconds = time.perf_counter() - started
+    errors = process.communicate()[1]
+    if process.returncode:
+        raise RuntimeError(f"{command} failed:\n{errors.decode()}")
+    return Run(seconds, peak, output.stat().st_size)
+
+
+def _peak_until_exit(process):
+    """From /proc, because a child's ru_maxrss starts at its parent's."""
+    peak = 0
+    while process.poll() is None:
+        with open(f"/proc/{process.pid}/status") as status:
+            sizes = [int(line.split()[1]) for line in status if line.startswith("VmHWM")]
+        peak = max([peak, *sizes])
+        time.sleep(0.01)
+    return peak * 1024
+
+
+def run_call(function, times=1):
+    started = time.perf_counter()
+    for _ in range(times):
+        function()
+    return Run((time.perf_counter() - started) / times)
+
+
+def race(work, ours, peers, repeats, check):
+    """Print a row of the table. `peers` maps a name to its run; the fastest is the rival."""
+    ours()  # compiles what this work needs, and warms the file cache
+    trials = {name: run() for name, run in peers.items()}
+    name = min(trials, key=lambda name: trials[name].seconds)
+    turns = [(ours(), peers[name]()) for _ in range(repeats)]
+    check()
+    ratio = statistics.median(theirs.seconds / mine.seconds for mine, theirs in turns)
+    mine, theirs = (_cell(runs) for runs in zip(*turns, strict=True))
+    print(f"| {work} | {mine} | {name} | {theirs} | {ratio:.2f}× |", flush=True)
+
+
+def print_header():
+    print("| work | ewabeam | peer, at its fastest | peer's cost | ewabeam's speed |")
+    print("|---|---|---|---|---|")
+
+
+def _cell(runs):
+    seconds = statistics.median(run.seconds for run in runs)
+    parts = [f"{seconds:.2f} s" if seconds >= 0.1 else f"{seconds * 1000:.2f} ms"]
+    if runs[0].peak_bytes:
+        parts.append(f"{max(run.peak_bytes for run in runs) / 1e9:.2f} GB")
+    if runs[0].output_bytes and runs[0].output_bytes > 1e6:
+        parts.append(f"writes {runs[0].output_bytes / 1e6:,.0f} MB")
+    return ", ".join(parts)
+
+
+def assert_agree(mine, theirs, name):
+    """Where the peer has a number. Polars leaves a missing reading's row null."""
+    mine, theirs = np.asarray(mine, float), np.asarray(theirs, float)
+    known = np.isfinite(theirs) & np.isfinite(mine)
+    assert len(mine) == len(theirs), name
+    assert known.any(), name
+    assert known.sum() >= np.isfinite(theirs).sum() - np.count_nonzero(theirs == 0), name
+    np.testing.assert_allclose(mine[known], theirs[known], rtol=1e-6, atol=1e-7, err_msg=name)

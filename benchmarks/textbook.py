@@ -1,0 +1,39 @@
+"""The stateful DoFn that a Beam user would write: one row at a time, in event-time order."""
+
+import apache_beam as beam
+from apache_beam.transforms import userstate
+
+BETA = 0.9
+
+
+class TextbookFn(beam.DoFn):
+    """(key, reading) to (key, (ewa, mean, count)). Rows wait in a bag until the window's end."""
+
+    ROWS = userstate.BagStateSpec(
+        "rows", beam.coders.TupleCoder([beam.coders.TimestampCoder(), beam.coders.FloatCoder()])
+    )
+    SUMS = userstate.ReadModifyWriteStateSpec("sums", beam.coders.FastPrimitivesCoder())
+    END = userstate.TimerSpec("end", beam.TimeDomain.WATERMARK)
+    ROWS_PARAM, SUMS_PARAM = beam.DoFn.StateParam(ROWS), beam.DoFn.StateParam(SUMS)
+    END_PARAM = beam.DoFn.TimerParam(END)
+
+    def process(
+        self,
+        pair,
+        time=beam.DoFn.TimestampParam,
+        window=beam.DoFn.WindowParam,
+        rows=ROWS_PARAM,
+        end=END_PARAM,
+    ):
+        rows.add((time, pair[1]))
+        end.set(window.max_timestamp())
+
+    @userstate.on_timer(END)
+    def fold(self, key=beam.DoFn.KeyParam, rows=ROWS_PARAM, sums=SUMS_PARAM):
+        v, mean, t = sums.read() or (0.0, 0.0, 0)
+        for time, x in sorted(rows.read(), key=lambda row: row[0].micros):
+            v, t = BETA * v + (1 - BETA) * x, t + 1
+            mean += (x - mean) / t
+            yield beam.window.TimestampedValue((key, (v / (1 - BETA**t), mean, t)), time)
+        rows.clear()
+        sums.write((v, mean, t))

@@ -1,0 +1,181 @@
+import typing
+
+import apache_beam as beam
+import pyarrow as pa
+import pytest
+from apache_beam.utils.timestamp import Timestamp
+
+from ewabeam import Smooth, SmoothBatches, Smoother, StateError, UsageError, smooth
+from in_process import run, stamped
+from reference import ALL_STATS, random_splits, random_table, shuffled
+
+COLUMNS = {"key": "sensor", "value": "temp", "time": "ts"}
+MATHS = {"stats": ALL_STATS, "window": 3, "halflife": "5s"}
+STATS = ALL_STATS.split(",")
+
+
+class Reading(typing.NamedTuple):
+    sensor: str
+    ts: Timestamp
+    temp: float | None
+    tags: typing.Sequence[str]
+
+
+def triples(table):
+    seconds = [
+        Timestamp(micros=nanos // 1000) for nanos in table["ts"].cast(pa.int64()).to_pylist()
+    ]
+    return list(zip(table["sensor"].to_pylist(), seconds, table["temp"].to_pylist(), strict=True))
+
+
+def expected_stats(table, **options):
+    result = smooth(table, **COLUMNS, **options).to_pylist()
+    return [[row[f"temp_{stat}"] for stat in STATS] for row in result]
+
+
+@pytest.mark.parametrize("buckets", [1, 3])
+def test_pairs_give_the_bits_of_smooth(buckets):
+    table = random_table(0)
+    elements = triples(shuffled(table, 0))
+    results, counters = run(
+        lambda p: stamped(p, elements) | Smooth(**MATHS, buckets=buckets) | beam.Reshuffle()
+    )
+    results.sort(key=lambda pair: pair[1].time)
+    assert [(key, result.time, result.value) for key, result in results] == triples(table)
+    assert [[getattr(r, stat) for stat in STATS] for _, r in results] == expected_stats(
+        table, **MATHS
+    )
+    assert counters == {"folded": len(table)}
+
+
+def test_rows_keep_their_fields_and_have_a_schema():
+    table = random_table(1)
+    rows = [Reading(*triple, ["x"]) for triple in triples(shuffled(table, 1))]
+
+    def build(pipeline):
+        smoothed = (
+            pipeline | beam.Create(rows).with_output_types(Reading) | Smooth(**COLUMNS, **MATHS)
+        )
+        return smoothed | beam.Reshuffle(), smoothed | beam.Select("temp_count")
+
+    results, counts, _ = run(build)
+    results.sort(key=lambda row: row.ts)
+    assert [row[:3] for row in results] == triples(table)
+    assert [list(row[4:-1]) for row in results] == expected_stats(table, **MATHS)
+    assert {(tuple(row.tags), row.late) for row in results} == {(("x",), False)}
+    assert len(counts) == len(table)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_batches_give_the_bits_of_smooth_for_any_split(seed):
+    table = random_table(seed, ties=True)
+    table = table.append_column("line", pa.array(range(len(table))))
+    pieces = random_splits(shuffled(table, seed), seed)
+    transform = SmoothBatches(**COLUMNS, **MATHS, order="line", buckets=seed + 1)
+    batches, _ = run(lambda p: p | beam.Create(pieces) | transform)
+    result = pa.Table.from_batches(batches).sort_by("line")
+    assert result.drop_columns("late").equals(smooth(table, **COLUMNS, **MATHS))
+
+
+def test_batches_may_differ_in_the_types_that_arrow_inferred():
+    pieces = [pa.table({"t": [t], "x": [x]}) for t, x in enumerate([1, None, 2.5])]
+    batches, _ = run(lambda p: p | beam.Create(pieces) | SmoothBatches(time="t", value="x"))
+    assert pa.Table.from_batches(batches)["x_mean"].to_pylist() == [1, 1, 1.75]
+
+
+def test_ties_go_by_value_and_timestamps_are_floored_to_the_millisecond():
+    elements = [("a", 1.0001, 9), ("a", 1.0009, 3), ("a", 1.0005, None), ("a", 1.0003, -2)]
+    results, counters = run(lambda p: stamped(p, elements) | Smooth())
+    assert [(r.value, r.count, r.time) for _, r in results] == [
+        (-2, 1, 1),
+        (3, 2, 1),
+        (9, 3, 1),
+        (None, 3, 1),
+    ]
+    assert counters["tied"] == 3
+
+
+def test_keys_come_back_as_they_went_in():
+    keys = ["a", 7, ("a", 1), ("a", 2), b"\xff", 2.5, ("a", 1, "b")]
+    results, _ = run(lambda p: stamped(p, [(key, t, t) for key in keys for t in (1, 3)]) | Smooth())
+    assert {key: result.mean for key, result in results} == dict.fromkeys(keys, 2)
+
+
+def test_results_keep_their_event_time_in_downstream_windows():
+    def build(pipeline):
+        results = stamped(pipeline, [("a", t, t) for t in range(25)]) | Smooth()
+        return (
+            results | beam.WindowInto(beam.window.FixedWindows(10)) | beam.combiners.Count.PerKey()
+        )
+
+    assert sorted(count for _, count in run(build)[0]) == [5, 10, 10]
+
+
+BAD = [("a", 1, 1), (None, 2, 1), ("a", 3, "warm"), ("a", 4, [1]), ("a", 5, 3)]
+
+
+def test_rejects_have_an_output_and_a_counter():
+    results, rejects, counters = run(lambda p: stamped(p, BAD) | Smooth().with_rejects())
+    assert [result.mean for _, result in results] == [1, 2]
+    assert [reject.element for reject in rejects] == [(None, 1), ("a", "warm"), ("a", [1])]
+    assert "no key" in rejects[0].reason
+    assert counters == {"folded": 2, "rejected": 3}
+
+
+def test_rejected_rows_of_a_batch():
+    batch = pa.record_batch(
+        {"k": ["a", None, "a", "a"], "t": [1, None, None, 2], "x": [1] * 4, "a": [1, 1, 1, 2]}
+    )
+    transform = SmoothBatches(key="k", time="t", value="x", alpha_column="a").with_rejects()
+    results, rejects, _ = run(lambda p: p | beam.Create([batch]) | transform)
+    assert [len(result) for result in results] == [1]
+    assert pa.Table.from_batches(rejects)["reason"].to_pylist() == [
+        "its key 'k' is null",
+        "it has no time",
+        "its alpha 'a' is not in [0, 1]",
+    ]
+
+
+def test_without_that_output_a_reject_fails_the_pipeline():
+    with pytest.raises(Exception, match=r"\(None, 1\) cannot be folded: it has no key"):
+        run(lambda p: stamped(p, BAD) | Smooth())
+
+
+def test_elements_with_no_time_are_refused():
+    with pytest.raises(Exception, match="has no timestamp"):
+        run(lambda p: p | beam.Create([("a", 1)]) | Smooth().with_rejects())
+
+
+def test_windows():
+    def windowed(windows, **options):
+        elements = [("a", t, t) for t in (1, 3, 11)]
+        return run(lambda p: stamped(p, elements) | beam.WindowInto(windows) | Smooth(**options))[0]
+
+    with pytest.raises(UsageError, match="per_window=True"):
+        windowed(beam.window.FixedWindows(10))
+    with pytest.raises(UsageError, match="merges windows"):
+        windowed(beam.window.Sessions(10), per_window=True)
+    assert sorted(r.mean for _, r in windowed(beam.window.FixedWindows(10), per_window=True)) == [
+        1,
+        2,
+        11,
+    ]
+    sliding = windowed(beam.window.SlidingWindows(20, 10), per_window=True)
+    assert sorted(r.mean for _, r in sliding) == [1, 1, 2, 2, 5, 11]
+
+
+def test_a_saved_state_seeds_the_transform(tmp_path):
+    table = random_table(2)
+    smoother = Smoother(**COLUMNS, **MATHS)
+    smoother.update(table[:200])
+    smoother.save(tmp_path)
+    elements = triples(table[:1]) + triples(table[200:])
+    results, counters = run(
+        lambda p: stamped(p, elements) | Smooth(**MATHS, initial_state=tmp_path)
+    )
+    assert counters == {"folded": 200, "late": 1}
+    (_, late), *rest = sorted(results, key=lambda pair: pair[1].time)
+    assert (late.late, late.ewa) == (True, None)
+    assert [[getattr(r, s) for s in STATS] for _, r in rest] == expected_stats(table, **MATHS)[200:]
+    with pytest.raises(StateError, match="halflife was 5s"):
+        run(lambda p: stamped(p, elements) | Smooth(initial_state=tmp_path))
