@@ -4,6 +4,8 @@ Each transaction also sets a mark, as a consumer group's offset: the commit's nu
 of its rows are sent. After a crash or a lost broker the mark says where to go on.
 """
 
+import queue
+import threading
 from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
@@ -110,16 +112,36 @@ class KafkaSink:
                     break
                 except BufferError:
                     self._flush()
-        group = self._marks.consumer_group_metadata()
-        producer.send_offsets_to_transaction([self._partition(0, mark)], group, _REQUEST_SECONDS)
+        self._set_mark(mark)
         self._flush()
         producer.commit_transaction(_REQUEST_SECONDS)
 
+    def _set_mark(self, mark: str) -> None:
+        """On a thread: after a broker restart librdkafka can block here past its timeout."""
+        producer, group = self._producer, self._marks.consumer_group_metadata()
+        outcome: queue.SimpleQueue[Exception | None] = queue.SimpleQueue()
+
+        def send() -> None:
+            try:
+                offsets = [self._partition(0, mark)]
+                outcome.put(producer.send_offsets_to_transaction(offsets, group, _REQUEST_SECONDS))
+            except Exception as error:
+                outcome.put(error)
+
+        threading.Thread(target=send, daemon=True).start()
+        try:
+            error = outcome.get(timeout=_REQUEST_SECONDS + 1)
+        except queue.Empty:
+            error = self._timed_out()
+        if error:
+            raise error
+
+    def _timed_out(self) -> Any:
+        return self._kafka.KafkaException(self._kafka.KafkaError(self._kafka.KafkaError._TIMED_OUT))
+
     def _flush(self) -> None:
         if self._producer.flush(_FLUSH_SECONDS):
-            raise self._kafka.KafkaException(
-                self._kafka.KafkaError(self._kafka.KafkaError._TIMED_OUT)
-            )
+            raise self._timed_out()
 
     def _partition(self, *offset_and_note: object) -> Any:
         return self._kafka.TopicPartition(self._topic, 0, *offset_and_note)
