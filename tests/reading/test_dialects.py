@@ -1,10 +1,13 @@
 import gzip
+import random
 
 import pyarrow as pa
 import pytest
 
 from ewabeam.errors import DataError, UsageError
-from ewabeam_jobs.reading import NoRows
+from ewabeam_jobs.reading import NoRows, delimited
+from ewabeam_jobs.reading.blocks import Block, Position
+from ewabeam_jobs.reading.dialect import Dialect
 from reading.tools import nanos, read
 
 TIMES = [nanos(f"2024-03-{day} 10:00") for day in (13, 14, 15)]
@@ -101,6 +104,11 @@ def test_no_header(save):
         read(path, columns=["t", "v"])
 
 
+def test_comments_are_no_header(save):
+    result = read(save("# a b c\n" * 20 + "#1 5\n#2 6\n"), columns=["k", "v"], key="k")
+    assert (result["k"], result.values, result.rejects) == (["#1", "#2"], [5, 6], [])
+
+
 def test_flags_override_what_is_found(save):
     path = save("1:2:3\n4:5:6\na:b:c\n7:8:9\n")
     assert read(path, delimiter=":", skip_rows=2, value="b").values == [8]
@@ -192,3 +200,54 @@ def test_noise_in_one_line_rejects_that_line(save):
 def test_a_header_without_rows_holds_no_rows(save, head, units):
     with pytest.raises(NoRows):
         read(save(head + HEADER + units), value="temp")
+
+
+@pytest.mark.parametrize("flags", [{}, {"value": "GHI"}])
+def test_a_small_table_of_numbers_above_the_header(save, flags):
+    above = "Source,Latitude,Longitude,Zone,Height\nmodel,40.1,-105.2,-7,1600\n"
+    rows = "".join(f"2024,3,{day},10,{day}\n" for day in (13, 14, 15))
+    result = read(save(above + "Year,Month,Day,Hour,GHI\n" + rows), **flags)
+    assert (result.times, result.values, result.rejects) == (TIMES, [13, 14, 15], [])
+
+
+@pytest.mark.parametrize("cell", ["", "NA", "ERR"])
+def test_first_rows_without_a_reading_are_kept(save, cell):
+    path = save(f"k,v\nx,{cell}\ny,{cell}\na,1\nb,2\nc,3\n")
+    assert read(path).values == read(path, value="v").values == [None, None, 1, 2, 3]
+
+
+def test_a_header_may_repeat_but_not_change(save):
+    result = read(save("a,b\n1,2\n3,4\nA,B\n5,6\n"), value="a")
+    assert (result.values, result.rejected) == ([1, 3, 5], [4])
+    with pytest.raises(DataError, match="line 4: a second header reorders"):
+        read(save("a,b\n1,2\n3,4\nb,a\n6,5\n"), value="a")
+
+
+def test_a_name_that_stands_twice_must_be_told_apart(save):
+    path = save("v,v\n1,2\n")
+    with pytest.raises(UsageError, match="'v_1', 'v_2'"):
+        read(path, value="v")
+    assert read(path, value="v_2").values == [2]
+
+
+def test_the_quick_parser_agrees_with_the_careful_one():
+    rng = random.Random(6)
+    dialect, taken = Dialect(",", ("a", "b", "c")), 0
+    noise = ['"', '""', ",", ",,", "\n", "\r", "\r\n", " ", "\0", "é", ""]
+    for _ in range(2000):
+        text = "".join(f'{n},"x,{n}",y\n' for n in range(45))
+        for _ in range(rng.randrange(3)):
+            at = rng.randrange(len(text))
+            text = text[:at] + rng.choice(noise) + text[at + rng.randrange(3) :]
+        block = Block(text.encode(), "test", Position(0, 7))
+        if quick := delimited.quick_cells(block, dialect):
+            careful = delimited.careful_cells(block, dialect)
+            assert filled_rows(quick) == filled_rows(careful), text
+            assert quick.rejects == careful.rejects
+            taken += bool(quick.rejects)
+    assert taken > 100
+
+
+def filled_rows(cells):
+    rows = [[cell.strip() for cell in row.values()] for row in cells.batch.to_pylist()]
+    return [(cells.numbers[i], cells.raw(i), row) for i, row in enumerate(rows) if any(row)]

@@ -21,6 +21,7 @@ FORMS = {
     "cr": lines(RECORDS).replace("\n", "\r"),
     "blank and indented lines": lines(RECORDS).replace("\n", "\n\n  "),
     "commas after the objects": lines(RECORDS).replace("\n", ",\n"),
+    "commas after the last fields": lines(RECORDS).replace("}", ", }"),
     "one array": json.dumps(RECORDS, indent=2),
     "numbers as text": lines({name: str(v) for name, v in r.items()} for r in RECORDS),
     "keys in any order": lines([RECORDS[0], dict(reversed(RECORDS[1].items())), RECORDS[2]]),

@@ -43,3 +43,10 @@ def test_whole_files(save, monkeypatch):
     monkeypatch.setattr(limits, "WHOLE_FILE_BYTES", 1000)
     with pytest.raises(DataError, match="limit for a workbook or a JSON array"):
         read(save(gzip.compress(json.dumps([{"v": 1}] * 200).encode())))
+
+
+def test_a_table_far_down_is_not_taken_for_an_empty_file(save):
+    first, deep = save("v\n1\n", "1.csv"), save("# remark\n" * 2000 + "v\n2\n", "2.csv")
+    with pytest.raises(DataError, match=r"2\.csv shows no table in its first 1,000 lines"):
+        read(first, deep)
+    assert read(deep, skip_rows=2000).values == [2]

@@ -85,7 +85,7 @@ def test_a_bad_alpha_empties_its_reading(save):
 def test_a_suspect_marker_is_pointed_out_and_kept(save):
     result = read(save(table([20.5, -9999, 21.5, -9999])))
     assert result.values == [20.5, -9999, 21.5, -9999]
-    assert ["--missing -9999" in note and "2 rows" in note for note in result.notes()] == [True]
+    assert ["--missing -9999" in note and "in 2 of" in note for note in result.notes()] == [True]
     assert read(save(table([20.5, -9999])), missing=["-9999"]).notes() == []
     assert read(save(table(range(1000)))).notes() == []
 

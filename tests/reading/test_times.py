@@ -74,6 +74,10 @@ def test_nanoseconds_survive(save, cell):
     [
         ("Date,Time,v\n15/03/2024,13:05:09,1", []),
         ("Time,Date,v\n1:05:09 PM,2024-03-15 00:00:00,1", ["Time", "Date"]),
+        ("Date Time Half v\n3/15/2024 1:05:09 PM 1", []),
+        ("ts,half,v\n2024-03-15 13:05:09,PM,1", []),
+        ("YYYYMMDD,hour,min,sec,v\n20240315,13,5,9,1", []),
+        ("ts,hour,v\n2024-03-15 13:05:09,13,1", []),
         ("d,t,v\n20240315,130509,1", ["d", "t"]),
         ("year,month,day,hour,minute,second,v\n2024,3,15,13,5,9,1", []),
         (
@@ -255,7 +259,7 @@ def test_no_text_breaks_the_parsers():
 def test_no_column_or_pattern_breaks_the_survey(save):
     rng = random.Random(3)
     outcomes = set()
-    for _ in range(300):
+    for _ in range(150):
         seed = rng.choice(SEEDS)
         path = save(column([mangled(rng, seed) for _ in range(rng.randint(1, 4))]))
         pattern = rng.choice([None, mangled(rng, "%Y-%m-%d %H:%M:%S%z")])

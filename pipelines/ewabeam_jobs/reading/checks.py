@@ -86,7 +86,7 @@ class Checks:
 
     def notes(self) -> list[str]:
         notes = [
-            f"{quoted(name)} holds {marker:.10g} in {count:,} rows, far from its other readings; "
+            f"{quoted(name)} holds {marker:.10g} in {count:,} of its rows, far from the others; "
             f"if that means no reading, give --missing {marker:.10g}"
             for (name, marker), count in self._suspects.items()
             if self._stands_apart(name, marker)

@@ -5,6 +5,7 @@ import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import orjson
@@ -122,6 +123,7 @@ def _whole(stream: Any, path: str) -> bytes:
     return b"".join(parts)
 
 
+@lru_cache(maxsize=1)  # the survey and the reading both ask
 def _array_as_lines(text: str, path: str) -> bytes:
     try:
         return b"".join(orjson.dumps(item) + b"\n" for item in orjson.loads(text))

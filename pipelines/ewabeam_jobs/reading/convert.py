@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from ewabeam.arrays import Numbers, to_arrow, to_mask, to_numpy
 from ewabeam.columns import TIME, is_number, readings
+from ewabeam.errors import DataError
 from ewabeam_jobs.reading.columns import aligned, conformed
 from ewabeam_jobs.reading.files import file_key
 from ewabeam_jobs.reading.layout import Layout
@@ -16,6 +17,7 @@ from ewabeam_jobs.reading.rows import Cells, Origin, Rows, as_numbers
 from ewabeam_jobs.reading.texts import (
     as_text,
     content,
+    folded,
     is_blank,
     nulled,
     quoted,
@@ -65,6 +67,8 @@ class _Conversion:
             self._read_value(name)
         for name in layout.alpha_column:
             self._read_alpha(name)
+        if self.cells.separated and (self.dropped or self.flawed):
+            self._drop_headers()
         arrays = [self._in_type(field) for field in layout.schema]
         return self._sorted_out(pa.RecordBatch.from_arrays(arrays, schema=layout.schema))
 
@@ -152,6 +156,23 @@ class _Conversion:
             totals = where(pc.match_substring_regex(columns[0], _TOTALS))
             self._drop(totals, lambda _: "it holds totals, not a reading")
         self._drop(self._blank_rows(), lambda _: "")
+
+    def _drop_headers(self) -> None:
+        """Files that were joined repeat their header, which must then be the same."""
+        names = list(map(folded, self.cells.batch.schema.names))
+        rows = np.array(sorted(self.dropped.keys() | self.flawed.keys()))
+        firsts = self.cells.batch.column(0).take(to_arrow(rows)).to_pylist()
+        for row, first in zip(rows.tolist(), firsts, strict=True):
+            if folded(first[:200]) not in names:
+                continue
+            cells = [folded(column[row].as_py()) for column in self.cells.batch.columns]
+            if cells == names:
+                self.dropped[row] = lambda _: "it repeats the header"
+            elif sorted(cells) == sorted(names):
+                place = f"{self.cells.source}, line {self.cells.numbers[row]}"
+                raise DataError(
+                    f"{place}: a second header reorders the columns; split the file there"
+                )
 
     def _blank_rows(self) -> Numbers:
         blank = np.ones(self.count, np.bool_)

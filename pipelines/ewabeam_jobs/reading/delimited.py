@@ -1,13 +1,14 @@
 """Blocks of separated values as text cells: by Arrow where they are regular, else line by line."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv as arrow_csv
 
 from ewabeam.arrays import one_array
-from ewabeam_jobs.reading.blocks import Block, is_garbled
+from ewabeam_jobs.reading.blocks import START, Block, is_garbled
 from ewabeam_jobs.reading.dialect import SPACES, Dialect, split_rows
 from ewabeam_jobs.reading.rows import Cells, Reject
 from ewabeam_jobs.reading.texts import PADDING, is_blank, text_array, trimmed
@@ -16,21 +17,25 @@ GARBLED = "it is not valid text; if the file is not UTF-8, give --encoding"
 
 
 def quick_cells(block: Block, dialect: Dialect) -> Cells | None:
-    """The cells of a block in which every line is a row of the right width, else None."""
-    if dialect.delimiter == SPACES or not block.is_utf8():
+    """The cells of a block in which every line is a regular row or a plain reject, else None."""
+    if dialect.delimiter == SPACES or not block.is_utf8() or _quotes_are_odd(block, dialect):
         return None
-    if b'"' in block.data and re.search(
-        rb'%b +"' % re.escape(dialect.delimiter.encode()), block.data
-    ):
-        return None  # Arrow sees a quote only at the very start of a field
     fields = [str(index) for index in range(len(dialect.names))]
+    misfits: list[int] = []
+
+    def set_aside(row: arrow_csv.InvalidRow) -> str:
+        misfits.append(row.number - 1)
+        return "skip" if len(misfits) <= block.line_count // 20 else "error"
+
     try:
         table = arrow_csv.read_csv(
             pa.BufferReader(block.data),
             arrow_csv.ReadOptions(
                 use_threads=False, block_size=len(block.data) + 1, column_names=fields
             ),
-            arrow_csv.ParseOptions(delimiter=dialect.delimiter, ignore_empty_lines=False),
+            arrow_csv.ParseOptions(
+                delimiter=dialect.delimiter, ignore_empty_lines=False, invalid_row_handler=set_aside
+            ),
             arrow_csv.ConvertOptions(
                 check_utf8=False, column_types=dict.fromkeys(fields, pa.string())
             ),
@@ -39,16 +44,41 @@ def quick_cells(block: Block, dialect: Dialect) -> Cells | None:
         return None
     columns = [one_array(column) for column in table.columns]
     unnamed = (column for column, name in zip(columns, dialect.names, strict=True) if not name)
-    if table.num_rows != block.line_count or not all(is_blank(c).all() for c in unnamed):
+    one_row_a_line = table.num_rows + len(misfits) == block.line_count
+    if not one_row_a_line or not all(is_blank(column).all() for column in unnamed):
         return None
-    if _ends_in_quote(block):
-        return None
-    batch = _batch(columns, dialect)
-    return Cells(batch, block.source, block.line_numbers, block.line, separated=True)
+    cells = Cells(_batch(columns, dialect), block.source, block.line_numbers, block.line)
+    cells.separated = True
+    return _without_misfits(cells, block, misfits, dialect) if misfits else cells
 
 
-def _ends_in_quote(block: Block) -> bool:
-    return block.data.count(b'"', block.data.rfind(b"\n", 0, -1) + 1) % 2 == 1
+def _without_misfits(
+    cells: Cells, block: Block, misfits: list[int], dialect: Dialect
+) -> Cells | None:
+    lines = [block.line(index) for index in misfits]
+    judged = careful_cells(Block("\n".join(lines).encode(), block.source, START), dialect)
+    if judged.batch.num_rows or any(line.count('"') % 2 for line in lines):
+        return None  # a row after all, such as one with a spare delimiter at its end
+    numbers = [block.line_numbers[misfits[reject.number - 1]] for reject in judged.rejects]
+    rejects = [replace(r, number=n) for r, n in zip(judged.rejects, numbers, strict=True)]
+    kept = np.delete(np.arange(block.line_count), misfits)
+    return replace(
+        cells,
+        numbers=kept + block.line_numbers.start,
+        raw=lambda row: block.line(kept[row]),
+        rejects=rejects,
+    )
+
+
+def _quotes_are_odd(block: Block, dialect: Dialect) -> bool:
+    """Arrow sees a quote only at the very start of a field, and closes an open one at the end."""
+    if b'"' not in block.data:
+        return False
+    if b"\r" in block.data and block.data.count(b"\r") != block.data.count(b"\r\n"):
+        return True  # the row that it adds could hide one that a quote swallows
+    after_space = rb'(?:^|[\n%b]) +"' % re.escape(dialect.delimiter.encode())
+    padded = b' "' in block.data and re.search(after_space, block.data)
+    return bool(padded or block.data.count(b'"', block.data.rfind(b"\n", 0, -1) + 1) % 2)
 
 
 def careful_cells(block: Block, dialect: Dialect) -> Cells:
@@ -66,7 +96,7 @@ def careful_cells(block: Block, dialect: Dialect) -> Cells:
         if garbled and any(map(is_garbled, cells)):
             reason = GARBLED
         elif len(cells) < needed or any(cell.strip(PADDING) for cell in cells[width:]):
-            reason = f"it has {len(cells)} fields, not {needed}"
+            reason = f"its number of fields is {len(cells)}, not {needed}"
         elif any(cell.strip(PADDING) for cell in (*cells[needed:], *(cells[i] for i in unnamed))):
             reason = "it fills a column that has no name in the header"
         else:

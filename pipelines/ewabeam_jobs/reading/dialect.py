@@ -47,10 +47,8 @@ def split_line(line: str, delimiter: str) -> list[str]:
             return [cell for cell in line.split(" ") if cell]
     elif '"' not in line:
         return line.split(delimiter)
-    # The reader takes a carriage return for the end of a row unless it is quoted.
-    text = line if line.count('"') % 2 == 0 and "\n" in line else line.replace("\r", " ")
     try:
-        return next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))
+        return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
     except csv.Error:
         return [line]
 

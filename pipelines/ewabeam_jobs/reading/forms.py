@@ -78,12 +78,20 @@ def find_form(
     known = layout.dialect if layout else None
     if known and known.header_line and _starts_alike(head, newline, known):
         return known
-    lines = head.in_utf8(encoding).lines()[: _SNIFFED_LINES + (options.skip_rows or 0)]
-    _check_is_text(lines, head.source, encoding)
-    lines[0] = lines[0].removeprefix("\ufeff")
     if known and not known.header_line:
         options = dataclasses.replace(options, delimiter=known.delimiter)
-    dialect = sniff(lines, head.source, options, layout.input_names if layout else ())
+    lines = head.in_utf8(encoding).lines()[: _SNIFFED_LINES + (options.skip_rows or 0)]
+    try:
+        _check_is_text(lines, head.source, encoding)
+        lines[0] = lines[0].removeprefix("\ufeff")
+        dialect = sniff(lines, head.source, options, layout.input_names if layout else ())
+    except NoRows:
+        if len(lines) == head.line_count and len(head.data) < limits.HEAD_BYTES:
+            raise
+        # Passing over it as empty would lose whatever follows.
+        raise DataError(
+            f"{head.source} shows no table in its first {len(lines):,} lines: give --skip-rows"
+        ) from None
     if any(map(is_garbled, dialect.names)):
         raise _not_text(head.source, dialect.header_line or 1, encoding)
     offset = int(head.line_starts[dialect.start.line])

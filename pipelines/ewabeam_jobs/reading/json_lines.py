@@ -85,9 +85,10 @@ def parse_record(text: bytes, bare: str | None = None) -> dict[Path, Any]:
 
 
 def _parse_leniently(text: bytes) -> Any:
-    """Python writes NaN and Infinity, and a line cut from an array ends in a comma."""
+    """Python writes NaN and Infinity, and people leave a comma after the last item."""
     try:
-        return json.loads(text.decode("utf-8-sig").strip("\0 \t\r\n").removesuffix(","))
+        line = text.decode("utf-8-sig").strip("\0 \t\r\n").removesuffix(",")
+        return json.loads(line[:-1].rstrip().removesuffix(",") + "}" if line[-1:] == "}" else line)
     except UnicodeDecodeError:
         raise ValueError("it is not UTF-8 text; for a file, give --encoding") from None
     except RecursionError:

@@ -11,6 +11,7 @@ JSON_DEPTH = 32
 LINES_PER_ROW = 200  # a quote that stays open for longer is a stray one
 WHOLE_FILE_BYTES = 256 * MIB  # a workbook (unpacked) or a JSON array, which are read in one go
 
+HEAD_BYTES = MIB // 8  # where the header is looked for
 SAMPLE_BYTES = MIB // 4
 PROBE_BYTES = MIB // 64
 BLOCK_BYTES = 8 * MIB

@@ -45,7 +45,7 @@ def whole_piece(stretch: Stretch, options: ReadOptions, layout: Layout | None) -
     if container.is_plain and end is None:
         end = file.size  # what is appended from now on belongs to a later run
     with open_text(file.path, container, options) as stream:
-        head, newline = read_head(stream, file.path, limits.SAMPLE_BYTES // 2, options, end)
+        head, newline = read_head(stream, file.path, limits.HEAD_BYTES, options, end)
     if container.kind == "workbook":
         options = replace(options, delimiter=",")
     form = find_form(head, newline, container.text_encoding, options, layout)

@@ -138,14 +138,16 @@ class _Survey:
     def _time_columns(self, taken: set[str]) -> tuple[str, ...]:
         if self.options.no_time:
             return ()
+        free = {name: column for name, column in self.columns.items() if name not in taken}
         if not (named := self._find(self.options.time)):
-            free = {name: column for name, column in self.columns.items() if name not in taken}
             named = time_survey.find_time_columns(free)
             if not named and (self.options.time_format or self.options.time_unit):
                 raise UsageError("no time column was found: name it with --time")
         if "%" in (self.options.time_format or ""):
             return named  # the pattern follows the order given
-        return time_survey.in_reading_order(named, self.columns) if len(named) > 1 else named
+        if len(named) > 1:
+            named = time_survey.in_reading_order(named, self.columns)
+        return time_survey.with_half_of_day(named, free)
 
     def _value_columns(self, named: tuple[str, ...], taken: set[str]) -> tuple[str, ...]:
         for name in named:

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from ewabeam.arrays import Numbers, to_mask, to_numpy
 from ewabeam.durations import SECOND
 from ewabeam.errors import UsageError
-from ewabeam_jobs.reading.texts import is_blank, nulled
+from ewabeam_jobs.reading.texts import content, is_blank, nulled
 
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 # Only names that mean one thing the world over: CST, IST and BST do not.
@@ -127,7 +127,9 @@ def expression(pattern: str) -> str:
 def parse_pattern(cells: pa.Array, pattern: str) -> tuple[Numbers, Numbers, Numbers]:
     """Each cell's nanoseconds, whether it was readable, and whether it named its UTC offset."""
     distinct = cells.dictionary_encode(null_encoding="encode")
-    lowered = pc.replace_substring_regex(pc.utf8_lower(distinct.dictionary), r"\p{Zs}", " ")
+    lowered = pc.ascii_lower(distinct.dictionary)
+    if content(lowered).max(initial=0) > 127:
+        lowered = pc.replace_substring_regex(pc.utf8_lower(lowered), r"\p{Zs}", " ")
     matches = pc.extract_regex(lowered, f"(?i)^{expression(pattern)}$")
     fields = _Fields(matches)
     days, real_date = _days(fields)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -37,8 +38,10 @@ _PARTS = [
     )
 ]
 _TIME_NAMES = re.compile(
-    r"(unix.?|event.?)?(ts|time|time.?stamp|date|date.?time|epoch)(.?\(?[mun]?s\)?)?"
+    r"(unix.?|event.?)?(ts|time|time.?stamp|date|date.?time|epoch|yyyymmdd.*)(.?\(?[mun]?s\)?)?"
 )
+_DAY_ALONE = r"^(\d{8}|\w+[-/. ]\w+[-/. ]\d+)$"
+_HALF_DAY_CLOCK = r"(^|[ T])(0?[1-9]|1[0-2])(:\d\d){1,2}$"
 _EPOCH_SECONDS = (3e8, 4.2e9)  # 1979 to 2103
 
 
@@ -54,9 +57,28 @@ def find_time_columns(sample: Mapping[str, pa.Array]) -> tuple[str, ...]:
     if len(kinds) > 1:
         raise UsageError(f"{listed(list(kinds))} all hold times: give --time, or --no-time")
     if "date" in kinds.values() or "number" in kinds.values():
-        return tuple(kinds)
+        days = pc.match_substring_regex(_filled(sample[next(iter(kinds))][:1000]), _DAY_ALONE)
+        return (*kinds, *(_named_parts(sample, _PARTS[3:]) if where(days).all() else ()))
+    parts = _named_parts(sample, _PARTS)
+    return (*parts, *kinds) if len(parts) > 1 else tuple(kinds)
+
+
+def with_half_of_day(names: tuple[str, ...], sample: Mapping[str, pa.Array]) -> tuple[str, ...]:
+    """The time's columns, and the next one if it holds their AM and PM."""
+    following = dict(pairwise(sample)).get(names[-1]) if names else None
+    if following is None or following in names or sample[following].type != pa.string():
+        return names
+    halves = where(pc.match_substring_regex(_filled(sample[following]), r"(?i)^[ap]\.?m\.?$"))
+    if not len(halves) or halves.mean() <= 0.5:
+        return names
+    # Beside a bare date or a 24-hour clock, they are only a label.
+    clocks = pc.match_substring_regex(_filled(sample[names[-1]]), _HALF_DAY_CLOCK)
+    return (*names, following) if where(clocks).mean() > 0.9 else names
+
+
+def _named_parts(sample: Mapping[str, pa.Array], wanted: Sequence[re.Pattern[str]]) -> list[str]:
     parts: list[str] = []
-    for part in _PARTS:
+    for part in wanted:
         names = [name for name in sample if part.fullmatch(folded(name))]
         if part is _PARTS[1] and not names and any(map(_is_day_of_year, sample)):
             continue
@@ -65,7 +87,7 @@ def find_time_columns(sample: Mapping[str, pa.Array]) -> tuple[str, ...]:
         if len(names) != 1:
             break
         parts += names
-    return (*parts, *kinds) if len(parts) > 1 else tuple(kinds)
+    return parts
 
 
 def _is_day_of_year(name: str) -> bool:

@@ -76,7 +76,7 @@ def joined_text(columns: Sequence[pa.Array], clock_digits: int = 0) -> pa.Array:
     parts = [trimmed(as_text(column)) for column in columns]
     parts = [nulled(part, is_blank(part)) for part in parts]
     # Spreadsheets add a midnight to a date, and a data frame adds .0 to a whole number.
-    parts = [_without(part, r"^(\d+)\.0$") for part in parts]
+    parts = [_without(p, r"^(\d+)\.0$") if where(pc.ends_with(p, ".0")).any() else p for p in parts]
     if len(parts) > 1:
         parts[0] = _without(parts[0], r"^(.+)[ T]0?0:00(?::00(?:\.0+)?)?$")
         parts[-1] = pc.utf8_lpad(parts[-1], clock_digits, "0")

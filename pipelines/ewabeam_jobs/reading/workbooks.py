@@ -4,6 +4,7 @@ import csv
 import io
 import zipfile
 from datetime import datetime, timedelta
+from functools import lru_cache
 from typing import Any
 
 from ewabeam.errors import DataError, UsageError, unknown
@@ -11,6 +12,7 @@ from ewabeam_jobs.reading import limits
 from ewabeam_jobs.reading.texts import folded, listed
 
 
+@lru_cache(maxsize=1)  # the survey and the reading both ask
 def sheet_as_text(data: bytes, path: str, sheet: str | None) -> bytes:
     try:
         import python_calamine as calamine
