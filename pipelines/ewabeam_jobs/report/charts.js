@@ -2,6 +2,7 @@
 "use strict";
 
 const MOST_DOTS = 2500; // more readings than this are drawn as a line, which is quicker
+const PLAIN_NOISE = 4; // a miss up to this many times the usual one is no cause for a ring
 
 const color = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`);
 const counting = (length, first) => Array.from({ length }, (_, place) => first + place);
@@ -70,14 +71,15 @@ function drawMain(element, report, series, range) {
   const x = series.times.map((time) => placeOf(time, axis));
   const lines = series.cells.slice(-decays.length - 1);
   const width = (place) => (place < report.judge ? 1 : x.length > MOST_DOTS ? 1.5 : 2.2);
+  const ringed = series.surprises.filter((_, place) => !place || series.ratios[place] > PLAIN_NOISE);
   const traces = [
     ...(series.stride > 1 ? band(series, x, axis) : [dots(x, series.cells[0])]),
     ...decays.map((decay, place) => line(decay.memory, x, lines[place], `decay${place}`, { width: width(place) })),
     line("running mean", x, lines.at(-1), "quiet", { width: 1.3, dash: x.length > MOST_DOTS ? "solid" : "4px,3px" }),
     {
       name: "surprise", mode: "markers", hoverinfo: "skip", cliponaxis: false,
-      x: series.surprises.map(([time]) => placeOf(time, axis)),
-      y: series.surprises.map(([, reading]) => reading),
+      x: ringed.map(([time]) => placeOf(time, axis)),
+      y: ringed.map(([, reading]) => reading),
       marker: { symbol: "circle-open", size: 11, color: color("surprise"), line: { width: 1.6 } },
     },
   ];

@@ -42,11 +42,20 @@ def shrink(counts: Numbers, cells: Numbers, room: int) -> None:
 
 
 @step
+def _smallest(kept: Numbers) -> int:
+    place = 0
+    for other in range(len(kept)):
+        if kept[other, SIZE] < kept[place, SIZE]:
+            place = other
+    return place
+
+
+@step
 def _keep_surprise(
     kept: Numbers, size: float, number: int, time: float, reading: float, before: float
 ) -> float:
     """Keep the largest miss of each event, and return the size that the next one must pass."""
-    place = int(kept[:, SIZE].argmin())
+    place = _smallest(kept)
     for other in range(len(kept)):
         if kept[other, REACH] >= number:
             place = other
@@ -54,7 +63,7 @@ def _keep_surprise(
     if size > kept[place, SIZE]:
         kept[place, SIZE], kept[place, TIME] = size, time
         kept[place, READING], kept[place, BEFORE] = reading, before
-    return kept[:, SIZE].min()  # type: ignore[no-any-return]
+    return float(kept[_smallest(kept), SIZE])
 
 
 @kernel

@@ -11,6 +11,7 @@ from ewabeam.keys import key_parts
 from ewabeam_jobs.exploring import flag_of, key_text, memory_of
 from ewabeam_jobs.tuning.scores import LAST_READING, RUNNING_MEAN, Scores
 
+_AS_WELL = 1.001  # a baseline this close to the best is as good
 _SHOWN_KEYS = 12
 _SHOWN_DECAYS = 10
 _LANDMARKS = ("0.5", "0.8", "0.9", "0.95", "0.99", "0.999")
@@ -31,10 +32,10 @@ def text_lines(scores: Scores, key_names: Sequence[str]) -> Iterator[str]:
     yield ""
     if not any(scores.overall.values()):
         yield "The readings never change, so every decay predicts them alike."
-    elif scores.overall[LAST_READING] <= scores.overall[best]:
-        yield "No average beats the last reading: these readings drift more than they scatter."
-    elif scores.overall[RUNNING_MEAN] <= scores.overall[best]:
-        yield "No decay beats the running mean: these readings scatter around a fixed level."
+    elif scores.overall[LAST_READING] <= _AS_WELL * scores.overall[best]:
+        yield "The last reading predicts as well as any decay tried: smoothing only adds lag."
+    elif scores.overall[RUNNING_MEAN] <= _AS_WELL * scores.overall[best]:
+        yield "The running mean predicts as well as any decay tried: forgetting gains nothing."
     yield _printable(f"Best for {scores.value}, averaging {memory_of(best)}:")
     yield _printable(flag_of(best))
 

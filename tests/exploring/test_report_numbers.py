@@ -1,0 +1,154 @@
+"""The numbers inside the report's file, against pandas."""
+
+import base64
+import gzip
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from ewabeam_jobs.cli import main
+from ewabeam_jobs.reading import limits
+from ewabeam_jobs.report import page, sketches
+
+
+@pytest.fixture
+def report(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(frame, *flags, status=0):
+        frame.to_parquet("in.parquet", index=False, row_group_size=max(len(frame) // 20, 500))
+        words = ["report", "in.parquet", "--key", "k", "--time", "t", "-o", "r.html", *flags]
+        assert main(words) == status
+        if status:
+            return None
+        packed = re.search(r'id="data"[^>]*>([^<]*)', Path("r.html").read_text())[1]
+        return json.loads(gzip.decompress(base64.b64decode(packed)))
+
+    return run
+
+
+def noise(keys, readings, seed=0):
+    rows = np.arange(keys * readings)
+    x = np.random.default_rng(seed).normal(20, 1, len(rows))
+    return pd.DataFrame({"t": rows // keys, "k": (rows % keys).astype(str), "x": x})
+
+
+def check_against_pandas(series, rows):
+    rows = rows.dropna().sort_values("t").reset_index(drop=True)
+    averages = [rows.x.ewm(alpha=alpha).mean() for alpha in (0.5, 0.1, 0.02)]
+    cell = rows.index // series["stride"]
+    edges = [rows.x.groupby(cell).min(), rows.x.groupby(cell).max()][series["stride"] == 1 :]
+    lines = [line.groupby(cell).last() for line in (*averages, rows.x.expanding().mean())]
+
+    def close(found, expected):
+        np.testing.assert_allclose(found, expected, rtol=10.0 ** (1 - series["digits"]))
+
+    assert series["count"] == len(rows)
+    assert series["times"] == list(rows.t.groupby(cell).last())
+    close(series["cells"], edges + lines)
+    length = len(series["start"][0])
+    raw = averages[1] * (1 - 0.9 ** (rows.index + 1))
+    close(series["start"], [averages[1][:length], raw[:length]])
+    if series["stride"] > 1:
+        close(series["head"], [line[:length] for line in (rows.x, *averages)])
+    errors = [rows.x - average.shift() for average in averages]
+    expected = [errors[1].abs().mean(), *(np.sqrt((error**2).mean()) for error in errors)]
+    np.testing.assert_allclose(series["misses"], expected, rtol=1e-3)
+    worst = errors[1].abs().idxmax()
+    assert series["surprises"][0] == pytest.approx(
+        [rows.t[worst], rows.x[worst], averages[1][worst - 1]]
+    )
+
+
+def test_short_series_are_whole_even_from_shuffled_rows(report):
+    frame = noise(3, 300).sample(frac=1, random_state=1)
+    frame.loc[frame.t % 50 == 0, "x"] = np.nan
+    found = report(frame)["series"]
+    assert len(found) == 3
+    for series in found:
+        assert (series["stride"], series["missing"]) == (1, 6)
+        check_against_pandas(series, frame[frame.k == series["key"]])
+
+
+def test_cells_stay_right_as_more_rows_and_keys_arrive(report, monkeypatch):
+    monkeypatch.setattr(sketches, "ALL_CELLS", 2048)
+    monkeypatch.setattr(limits, "BATCH_ROWS", 512)
+    monkeypatch.setattr(page, "_CELLS", 900)
+    frame = noise(40, 700).sort_values(["k", "t"])
+    frame = frame[frame.t < 700 - 17 * frame.k.astype(int)]
+    found = report(frame)["series"]
+    assert len(found) == 40
+    for series in found:
+        assert series["stride"] > 1
+        check_against_pandas(series, frame[frame.k == series["key"]])
+
+
+def test_every_spike_of_a_long_series_shows(report):
+    frame = noise(1, 1_000_000)
+    spikes = {20_011 * n: (-1) ** n * (100.0 + n) for n in range(1, 49)}
+    frame.loc[list(spikes), "x"] = list(spikes.values())
+    [series] = report(frame)["series"]
+    assert len(series["times"]) <= 4096
+    assert set(spikes.values()) <= {*series["cells"][0], *series["cells"][1]}
+
+
+def test_ten_thousand_keys_fit_with_the_spike_first(report):
+    frame = noise(10_000, 60)
+    frame.loc[(frame.k == "8765") & (frame.t == 41), "x"] = 77.0
+    found = report(frame)["series"]
+    assert Path("r.html").stat().st_size < 10**7
+    assert len(found) == 10_000
+    assert (found[0]["key"], found[0]["surprises"][0][:2]) == ("8765", [41, 77])
+    check_against_pandas(found[-1], frame[frame.k == found[-1]["key"]])
+
+
+def test_detail_and_then_series_give_way_to_the_size_limit(report, monkeypatch):
+    report(noise(1, 2))
+    limit = Path("r.html").stat().st_size + 50_000
+    monkeypatch.setattr(page, "MAX_BYTES", limit)
+    found = report(noise(300, 50))
+    assert Path("r.html").stat().st_size <= limit
+    assert found["total"] == 300 > len(found["series"]) > 30
+
+
+def test_a_spike_is_one_surprise_even_in_a_flat_series(report):
+    frame = noise(1, 500).assign(x=5.0)
+    frame.loc[[100, 300], "x"] = [1000.0, -30.0]
+    [series] = report(frame)["series"]
+    assert [surprise[:2] for surprise in series["surprises"]] == [[100, 1000], [300, -30]]
+
+
+def test_small_changes_on_a_large_level_keep_their_digits(report):
+    frame = noise(1, 200)
+    [series] = report(frame.assign(x=frame.x + 1e9))["series"]
+    expected = frame.x.ewm(alpha=0.1).mean()
+    np.testing.assert_allclose(np.array(series["cells"][2]) - 1e9, expected, atol=0.02)
+
+
+def test_only_draws_the_named_keys(report, capsys):
+    frame = noise(50, 100)
+    found = report(frame, "--only", "7", "--only", "31")["series"]
+    assert {series["key"] for series in found} == {"7", "31"}
+    check_against_pandas(found[0], frame[frame.k == found[0]["key"]])
+    report(frame, "--only", "311", status=2)
+    assert "did you mean '31'" in capsys.readouterr().err
+
+
+def test_a_batch_jobs_output_can_be_drawn(report):
+    frame = noise(1, 30)
+    [series] = report(frame.assign(x_mean=0.0, x_ewa=0.0), "--value", "x")["series"]
+    check_against_pandas(series, frame)
+
+
+def test_a_failed_run_keeps_the_earlier_page(report, capsys):
+    report(noise(1, 5))
+    earlier = Path("r.html").read_bytes()
+    report(noise(1, 5).assign(x=np.nan), status=1)
+    assert "nothing to draw" in capsys.readouterr().err
+    report(noise(1, 5), "--valid", "x=0:20", "--strict", status=1)
+    report(noise(1, 5), "-o", "in.parquet", status=2)
+    assert Path("r.html").read_bytes() == earlier
