@@ -1,7 +1,6 @@
 """Finding input files, and opening them on the local disk or on any Beam file system."""
 
 import glob
-import io
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -110,7 +109,7 @@ def blaming(path: str) -> Iterator[None]:
     """Turn a failure to read or to decode `path` into one line that names it."""
     try:
         yield
-    except (pa.ArrowException, OSError, io.UnsupportedOperation) as error:
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         if isinstance(error, MemoryError):
             raise
         state = "" if getattr(error, "errno", None) else ", which is damaged or cut short"

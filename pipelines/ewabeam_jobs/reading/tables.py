@@ -69,7 +69,7 @@ def arrow_cells(file: InputFile) -> Iterator[Cells]:
     with blaming(file.path), open_file(file.path) as stream:
         before = counted = 0
         for whole in _ipc_batches(stream):
-            limits.check_columns(whole.num_columns, file.path)
+            limits.check_columns(len(whole.schema.names), file.path)
             whole.validate(full=True)  # the format itself checks no offset
             for start in range(0, whole.num_rows, limits.BATCH_ROWS):
                 batch = whole.slice(start, limits.BATCH_ROWS)

@@ -29,7 +29,7 @@ def sheet_as_text(data: bytes, path: str, sheet: str | None) -> bytes:
                 raise unknown("--sheet", sheet, book.sheet_names)
         sheets = (book.get_sheet_by_name(name, load_merged_cells=False) for name in names)
         filled = [found for found in sheets if found.height]
-    except (calamine.CalamineError, zipfile.BadZipFile) as error:
+    except (calamine.CalamineError, zipfile.BadZipFile, NotImplementedError, UnicodeError) as error:
         raise DataError(
             f"cannot read {path} as a workbook (a zip archive must be unpacked first): {error}"
         ) from None
