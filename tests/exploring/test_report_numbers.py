@@ -15,6 +15,11 @@ from ewabeam_jobs.reading import limits
 from ewabeam_jobs.report import page, sketches
 
 
+def contents(path):
+    packed = re.search(r'id="data"[^>]*>([^<]*)', path.read_text(encoding="utf-8"))[1]
+    return json.loads(gzip.decompress(base64.b64decode(packed)))
+
+
 @pytest.fixture
 def report(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -23,10 +28,7 @@ def report(tmp_path, monkeypatch):
         frame.to_parquet("in.parquet", index=False, row_group_size=max(len(frame) // 20, 500))
         words = ["report", "in.parquet", "--key", "k", "--time", "t", "-o", "r.html", *flags]
         assert main(words) == status
-        if status:
-            return None
-        packed = re.search(r'id="data"[^>]*>([^<]*)', Path("r.html").read_text())[1]
-        return json.loads(gzip.decompress(base64.b64decode(packed)))
+        return None if status else contents(Path("r.html"))
 
     return run
 
@@ -152,3 +154,15 @@ def test_a_failed_run_keeps_the_earlier_page(report, capsys):
     report(noise(1, 5), "--valid", "x=0:20", "--strict", status=1)
     report(noise(1, 5), "-o", "in.parquet", status=2)
     assert Path("r.html").read_bytes() == earlier
+
+
+def test_real_files_end_at_the_right_averages(shared, tmp_path):
+    for case in json.loads((shared / "data/expected.json").read_text()):
+        path = tmp_path / "r.html"
+        assert main(["report", shared / "data" / case["file"], *case["flags"], "-o", path]) == 0
+        found = {series["key"]: series for series in contents(path)["series"]}
+        last = case["last"]
+        series = found[", ".join(map(str, last["key"].values()))]
+        assert series["count"] == last["count"]
+        ends = [series["cells"][line][-1] for line in (-3, -1)]
+        assert ends == pytest.approx([last["ewa"], last["mean"]], rel=1e-3)

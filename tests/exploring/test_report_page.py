@@ -137,7 +137,7 @@ def test_a_long_series_shows_its_spike_in_the_band(browser, show):
     [
         ([3], "--halflife 1h"),
         ([0, 0, 0], "--alpha 1e-300 --beta 0"),
-        ([1e300, -1e300, 1e300, 5e-324], ""),
+        ([1.7e308, -1.7e308, 1.7e308, 5e-324], ""),
         ([1, None, 4, 2, 8], "--min-count 3 --start 0"),
         ([1, 2], "--min-count 9"),
     ],
@@ -145,5 +145,6 @@ def test_a_long_series_shows_its_spike_in_the_band(browser, show):
 def test_odd_series_draw_without_error(browser, show, readings, flags):
     times = pd.date_range("1969-12-31 23:59:59.5", periods=len(readings), freq="250ms")
     show(pd.DataFrame({"t": times, "x": readings}), *flags.split())
-    assert drawn(browser, "main-chart")["reading"] == [x for x in readings if x is not None]
+    expected = np.clip([x for x in readings if x is not None], -1e300, 1e300)
+    assert drawn(browser, "main-chart")["reading"] == list(expected)
     assert not {"NaN", "undefined", "null"} & set(find(browser, "#report").text.split())

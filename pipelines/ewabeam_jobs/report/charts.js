@@ -7,6 +7,9 @@ const PLAIN_NOISE = 4; // a miss up to this many times the usual one is no cause
 const color = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`);
 const counting = (length, first) => Array.from({ length }, (_, place) => first + place);
 
+// Plotly leaves out a number near the largest float, which some loggers write for "no reading".
+const drawable = (y) => y && Math.max(-1e300, Math.min(y, 1e300));
+
 // As text, because Plotly would show a number of milliseconds in the viewer's own time zone.
 function placeOf(time, axis) {
   if (!axis.dates) return time;
@@ -31,6 +34,7 @@ function draw(element, traces, { x = {}, y = {}, ...more } = {}) {
     plot_bgcolor: color("card"),
     font: { family: getComputedStyle(document.body).fontFamily, size: 12, color: color("quiet") },
     hovermode: "x unified",
+    hoverdistance: 60,
     hoverlabel: { bordercolor: color("rule"), font: { color: color("ink") }, namelength: -1 },
     legend: { orientation: "h", x: 0, y: 1.02, yanchor: "bottom", traceorder: "normal" },
     xaxis: { ...axis, ...spikes, showgrid: false, showline: true, linecolor: color("rule"), ...x, title },
@@ -38,6 +42,7 @@ function draw(element, traces, { x = {}, y = {}, ...more } = {}) {
     ...more,
   };
   const config = { responsive: true, displayModeBar: false, showTips: false, doubleClick: "autosize" };
+  for (const trace of traces) trace.y = trace.y.map(drawable);
   return Plotly.react(element, traces, layout, config);
 }
 
@@ -95,7 +100,7 @@ function drawMain(element, report, series, range) {
 function drawPanels(elements, report, series, first, [readings, ...averages]) {
   const x = counting(readings.length, first);
   const shown = [readings, ...averages.slice(0, elements.length)].flat().filter((y) => y !== null);
-  const [low, high] = [Math.min(...shown), Math.max(...shown)];
+  const [low, high] = [Math.min(...shown), Math.max(...shown)].map(drawable);
   const margin = (high - low) / 20 || 1;
   const y = { ...digitsOf(series), range: [low - margin, high + margin], fixedrange: true };
   return Promise.all(
