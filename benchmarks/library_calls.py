@@ -1,12 +1,14 @@
 """`smooth` and the Beam transforms beside their peers, inside one process."""
 
 import typing
+from collections import UserDict
 from functools import partial
 
 import apache_beam as beam
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+from apache_beam.utils import windowed_value
 
 import ewabeam
 from inputs import Readings
@@ -67,7 +69,10 @@ class Reading(typing.NamedTuple):
 
 
 # The pipelines take their input from here and leave their ewa here, so neither is timed.
-HELD = {}
+# Not a dict, whose every item Beam would inspect for its type.
+HELD = UserDict()
+# With 10,000 keys the local runner spends minutes on the textbook's timers, which would flatter us.
+BEAM_KEYS = 100
 
 
 def _given(_, name):
@@ -89,15 +94,13 @@ def _pipeline(source, element_type, transform, ewa_of, name):
 
 def transforms(kind, scale, repeats):
     rows = int(10**6 * scale)
-    table = Readings(rows * 20 if kind == "batches" else rows).table()
+    table = Readings(rows * 20 if kind == "batches" else rows, BEAM_KEYS).table()
     head = table[:rows].to_pydict() | {"ts": table[:rows]["ts"].cast(pa.int64()).to_pylist()}
     make = Reading if kind == "rows" else lambda *pair: pair
     HELD["batches"] = table.to_batches(1 << 16)
     for name, shape in (("pairs", lambda *pair: pair), ("rows", make)):
         HELD[name] = [
-            beam.window.TimestampedValue(
-                shape(key, x), beam.utils.timestamp.Timestamp(micros=micros)
-            )
+            windowed_value.create(shape(key, x), micros, (beam.window.GlobalWindow(),))
             for key, micros, x in zip(*head.values(), strict=True)
         ]
     ours = {

@@ -1,4 +1,4 @@
-"""The same work done without ewabeam, one process a run: peers.py PEER INPUT OUTPUT [SETTING...]."""
+"""The same work without ewabeam, one process a run: peers.py PEER INPUT OUTPUT [SETTING...]."""
 
 import sys
 

@@ -3,6 +3,7 @@ import typing
 import apache_beam as beam
 import pyarrow as pa
 import pytest
+from apache_beam.io.restriction_trackers import OffsetRange, OffsetRestrictionTracker
 from apache_beam.utils.timestamp import Timestamp
 
 from ewabeam import Smooth, SmoothBatches, Smoother, StateError, UsageError, smooth
@@ -81,6 +82,29 @@ def test_batches_may_differ_in_the_types_that_arrow_inferred():
     pieces = [pa.table({"t": [t], "x": [x]}) for t, x in enumerate([1, None, 2.5])]
     batches, _ = run(lambda p: p | beam.Create(pieces) | SmoothBatches(time="t", value="x"))
     assert pa.Table.from_batches(batches)["x_mean"].to_pylist() == [1, 1, 1.75]
+
+
+class Backwards(beam.DoFn, beam.RestrictionProvider):
+    """Gives the times 5 to 1, and asks to be resumed after each."""
+
+    def initial_restriction(self, _):
+        return OffsetRange(0, 5)
+
+    def create_tracker(self, restriction):
+        return OffsetRestrictionTracker(restriction)
+
+    def restriction_size(self, _, restriction):
+        return restriction.size()
+
+    def process(self, _, tracker=beam.DoFn.RestrictionParam()):  # noqa: B008
+        if tracker.try_claim(place := tracker.current_restriction().start):
+            yield beam.window.TimestampedValue(("a", 5 - place), 5 - place)
+            tracker.defer_remainder()
+
+
+def test_a_source_that_pauses_is_awaited_to_its_end():
+    results, _ = run(lambda p: p | beam.Impulse() | beam.ParDo(Backwards()) | Smooth())
+    assert [(result.value, result.count) for _, result in results] == [(t, t) for t in range(1, 6)]
 
 
 def test_ties_go_by_value_and_timestamps_are_floored_to_the_millisecond():

@@ -1,6 +1,7 @@
 """How every kernel is compiled."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numba
@@ -18,7 +19,11 @@ def kernel(function: Function) -> Function:
     Numba keeps a cache until the function's own file changes, so kernels that call each other
     share a file.
     """
-    return cast(Function, numba.njit(cache=True, nogil=True, **_SETTINGS)(function))
+    compiled = numba.njit(nogil=True, **_SETTINGS)(function)
+    # With no writable place for a cache, as in a locked-down container, each run compiles.
+    with suppress(RuntimeError):
+        compiled.enable_caching()
+    return cast(Function, compiled)
 
 
 def step(function: Function) -> Function:

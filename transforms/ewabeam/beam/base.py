@@ -9,6 +9,8 @@ from typing import Any, NamedTuple, Self
 import apache_beam as beam
 import numpy as np
 import pyarrow as pa
+from apache_beam.io import iobase
+from apache_beam.runners.common import DoFnSignature
 from apache_beam.transforms.util import ReshufflePerKey
 from apache_beam.utils.timestamp import MIN_TIMESTAMP
 
@@ -80,7 +82,7 @@ class SmoothingTransform(beam.PTransform):
         batches.element_type = beam.typehints.Tuple[int, pa.RecordBatch]
         # Beam's tagged outputs forget that their input is unbounded.
         batches.is_bounded = gathered[REJECTS].is_bounded = pcoll.is_bounded
-        if pcoll.is_bounded and _runner(pcoll) in _FN_API_RUNNERS:
+        if pcoll.is_bounded and _runner(pcoll) in _FN_API_RUNNERS and _may_defer(pcoll):
             # Behind a splittable DoFn that defers, this runner would end the window many times.
             batches |= "Await all" >> ReshufflePerKey()
             batches.element_type = beam.typehints.Tuple[int, pa.RecordBatch]
@@ -102,6 +104,19 @@ class SmoothingTransform(beam.PTransform):
 
 def _runner(pcoll: beam.PCollection) -> str:
     return type(pcoll.pipeline.runner).__name__
+
+
+def _may_defer(pcoll: beam.PCollection) -> bool:
+    """Whether a splittable DoFn feeds `pcoll`, other than the one that reads Beam's files."""
+    producers, seen = [pcoll.producer], set()
+    while producers:
+        if (producer := producers.pop()) is not None and producer not in seen:
+            seen.add(producer)
+            fn = getattr(producer.transform, "dofn", None)
+            if fn and type(fn).__module__ != iobase.__name__ and DoFnSignature(fn).is_splittable_dofn():
+                return True
+            producers += [given.producer for given in producer.inputs]
+    return False
 
 
 def timed_options(options: Options) -> Options:

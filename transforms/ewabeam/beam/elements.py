@@ -130,8 +130,8 @@ def _float_column(numbers: Sequence[Any]) -> pa.Array:
 
 def _typed_column(items: Sequence[Any]) -> pa.Array:
     if isinstance(next((item for item in items if item is not None), None), Timestamp):
-        micros = [None if item is None else item.micros for item in items]
-        return pa.array(micros, pa.timestamp("us"))
+        nanos = [None if item is None else item.nanos for item in items]
+        return pa.array(nanos, pa.timestamp("ns"))
     return pa.array(items)
 
 
