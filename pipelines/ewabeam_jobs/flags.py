@@ -108,7 +108,7 @@ def read_options(args: Namespace, typed_times: bool = False) -> "ReadOptions":
     Options.of(**_average_options(args))
     given = {f.name: getattr(args, f.name) for f in fields(ReadOptions) if hasattr(args, f.name)}
     given["columns"] = [name for text in args.columns or () for name in text.split(",")]
-    return ReadOptions(**given | {"typed_times": typed_times})
+    return ReadOptions(**given, typed_times=typed_times)
 
 
 def fold_options(args: Namespace, layout: "Layout") -> Options:

@@ -51,7 +51,7 @@ def binary_parts(array: pa.Array) -> tuple[Numbers, Numbers]:
     return view(offsets, np.int64, array.offset, len(array) + 1), view(data, np.uint8)
 
 
-def from_parts(offsets: Numbers, data: Numbers | bytes) -> pa.Array:
+def from_parts(offsets: Numbers, data: Numbers | bytes | bytearray) -> pa.Array:
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
     return pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
 

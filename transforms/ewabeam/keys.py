@@ -144,5 +144,5 @@ class KeyIndex:
     def _allocate(self, keys: int, size: int) -> None:
         self._table = np.zeros((2 * keys, hashing.ENTRY_WORDS), np.uint64)
         self._offsets = np.zeros(keys + 1, np.int64)
-        self._data = np.empty(size, np.uint8)
+        self._data: Numbers = np.empty(size, np.uint8)
         self._known = 0

@@ -41,7 +41,7 @@ def _stable_order(numbers: Numbers) -> Numbers:
     packed |= np.arange(len(numbers), dtype=np.uint64)
     packed.sort()
     packed &= np.uint64(2**row_bits - 1)
-    order = packed.view(np.int64)
+    order: Numbers = packed.view(np.int64)
     if cut and not is_sorted(nearly := numbers[order]):
         return order[np.argsort(nearly, kind="stable")]
     return order

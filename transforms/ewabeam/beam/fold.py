@@ -102,7 +102,7 @@ class FoldBuckets(beam.DoFn):
                 hold, end = (Timestamp(micros=(n + 1) * self._cell - MILLISECOND) for n in span)
                 set_holding(timer, min(end, window.max_timestamp()), hold, str(span))
 
-    @userstate.on_timer(_RELEASE)
+    @userstate.on_timer(_RELEASE)  # type: ignore[untyped-decorator]
     def release(
         self,
         now: Any = beam.DoFn.TimestampParam,
