@@ -66,13 +66,14 @@ def test_kafka_to_folder_through_a_killed_task_manager_and_a_rescale(flink, kafk
         kafka.send(topic, ["not JSON", lines[0]])
         send(2)
         job.until(has(3))
+        assert "goes back" not in job.said
         flink.task_managers[0].kill()
         flink.task_managers[0].launch()
         send(3)
         job.until(has(4))
         assert checkpoints()["counts"]["restored"] >= 1
         job.stop()
-    assert "starts it again from the last checkpoint" in job.said
+    assert "goes back to the last checkpoint" in job.said
     assert "9,002 rows read, 9,000 written, 2 rejected" in job.said
 
     send(4)

@@ -54,7 +54,7 @@ class Running:
 
     def stop(self):
         self.process.send_signal(signal.SIGTERM)
-        assert self.process.wait(180) == 0, self.said
+        assert self.process.wait(90) == 0, self.said
 
 
 def listeners(*roots):

@@ -10,8 +10,9 @@ from pathlib import Path
 from ewabeam_jobs.cluster.java import LOOPBACK as HOST
 from ewabeam_jobs.cluster.java import cache_folder, free_port
 
+IPV4_JVM = ["-Djava.net.preferIPv4Stack=true"]
 # These JVMs live for seconds on few cores: the optimizing compiler would cost more than it gains.
-QUICK_JVM = ["-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-Djava.net.preferIPv4Stack=true"]
+QUICK_JVM = ["-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", *IPV4_JVM]
 # Lets a cluster's Python workers import the tests' own transforms.
 ENVIRONMENT = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[1])}
 

@@ -190,5 +190,6 @@ def failure(trace: str) -> errors.EwabeamError:
     if ours := OUR_ERROR.findall(trace):
         kind, message = ours[-1]
         return getattr(errors, kind, errors.EwabeamError)(message.partition(" [while running")[0])
+    trace = trace.rpartition("failed in state FAILED: ")[2]
     causes = ANY_ERROR.findall(trace) or trace.splitlines() or ["no reason was given"]
     return errors.EwabeamError(f"the job failed: {causes[-1][:500]}")

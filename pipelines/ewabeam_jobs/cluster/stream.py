@@ -31,11 +31,12 @@ DEFAULTS = (
     "--checkpointing_interval=10000",
     "--max_bundle_time_mills=250",
     "--state_backend=filesystem",
-    "--disable_metrics",
 )
 # The writers and the next run rely on these.
 FIXED = (
     "--streaming",
+    # Turns chaining off: at parallelism 1 it would rename the first step, and no restore would fit.
+    "--operator_chaining",
     "--finish_bundle_before_checkpointing",
     "--externalized_checkpoints_enabled",
     "--retain_externalized_checkpoints_on_cancellation",
@@ -84,7 +85,7 @@ def run(args: Namespace) -> Summary:
 
 
 def build(pipeline: beam.Pipeline, reading: Reading, writing: WriteDeliveries) -> None:
-    """Flink finds saved state by the place of each step, so this shape must stay as it is."""
+    """Flink finds saved state by these steps' labels, so they must stay as they are."""
     read = (
         pipeline
         | "Start" >> beam.Impulse()

@@ -75,8 +75,6 @@ class Supervisor:
             else:
                 assert job is not None
                 _stop(self._master, job, self.run_folder)
-                with suppress(RuntimeError):  # Beam takes a cancelled job for a failed one
-                    result.wait_until_finish()
         finally:
             self.folder.gather_rejects(self.rejects, self.kept_rejects)
         now, summary = self.folder.totals(), Summary(rejects_file=str(self.rejects))
@@ -100,7 +98,7 @@ class Supervisor:
             if OUR_ERROR.search(last[1]):  # it would only fail again
                 self._master.cancel(job)
                 raise failure(last[1])
-            console.say(f"{failure(last[1])}; Flink starts it again from the last checkpoint")
+            console.say(f"Flink goes back to the last checkpoint, as {failure(last[1])}")
         progress = self.folder.progress("lane-")
         for problem in (text for lane in progress for text in lane["problems"]):
             if self._is_news(problem):

@@ -24,12 +24,14 @@ from ewabeam.options import Options
 VALUE = "__value__"
 CARRIED = "__carried__"  # the part of an element that the fold only hands on, pickled
 Columns = dict[str, Sequence[Any]]
+# Beam would pickle a `float | None` field, which Parquet, SQL and Java sinks refuse.
+_NUMBER, _COUNT = typing.Optional[float], typing.Optional[int]  # noqa: UP045
 
 
 def _stat_fields(options: Options) -> list[tuple[str, Any]]:
     """A field's name must be an identifier, so `ewa_beta0.9` becomes `ewa_beta0_9`."""
     return [
-        (re.sub(r"\W", "_", output.name), int | None if output.stat == "count" else float | None)
+        (re.sub(r"\W", "_", output.name), _COUNT if output.stat == "count" else _NUMBER)
         for output in options.outputs
     ]
 
@@ -43,7 +45,7 @@ class Pairs:
         self.options = Options.of(
             **options.arguments() | {"key": KEY, "value": VALUE, "time": TIME}
         )
-        fields = [("time", Timestamp), ("value", float | None), (LATE, bool)]
+        fields = [("time", Timestamp), ("value", _NUMBER), (LATE, bool)]
         self._result = RowTypeConstraint.from_fields(fields + _stat_fields(self.options))
         try:
             key_type = trivial_inference.key_value_types(element_type)[0]
