@@ -202,7 +202,7 @@ def backlog(args):
 
 def memory(args):
     per_second, seconds = 1000, args.minutes * 60
-    with Kafka(Path.cwd() / "kafka", heap="256m") as kafka:
+    with Kafka(Path.cwd() / "kafka") as kafka:
         topic = kafka.topic()
         sender = threading.Thread(target=produce, args=(kafka, topic, per_second, seconds))
         with running(ewabeam("stream", kafka.url(topic), "-o", "out", "--state", "s")) as process:

@@ -4,6 +4,8 @@ import time
 from bisect import bisect_right
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
+from types import NoneType
 from typing import Any
 
 from ewabeam.errors import EwabeamError, StateError, unknown
@@ -11,7 +13,7 @@ from ewabeam_jobs.sources.addresses import Address
 from ewabeam_jobs.sources.kafka_client import Broker
 from ewabeam_jobs.sources.messages import Messages
 
-_POLL_MESSAGES = 200_000
+_POLL_MESSAGES = 400_000
 _POLL_BYTES = 64 << 20
 _GATHER_SECONDS = 1.0
 _REQUEST_SECONDS = 3.0
@@ -146,20 +148,30 @@ class KafkaReader:
         self._at_end.clear()
 
     def _take(self, messages: list[Any]) -> None:
-        fetched, at_end = self._fetched, self._at_end
-        for message in messages:
-            if (error := message.error()) is None:
-                fetched[partition := message.partition()].append(message)
-                if at_end:
-                    at_end.discard(partition)
-            elif error.name() == "_PARTITION_EOF":
-                at_end.add(message.partition())
-            elif error.name() == "_AUTO_OFFSET_RESET":
-                raise self._out_of_range(message.partition())
+        kind = self._kafka.Message
+        # By runs, so that no Python code runs for each message.
+        for _, run in groupby(messages, kind.partition):
+            got = list(run)
+            partition = got[0].partition()
+            if set(map(type, map(kind.error, got))) == {NoneType}:
+                self._fetched[partition] += got
+                self._at_end.discard(partition)
+                self._broker.answered()
             else:
-                self._broker.check(error)
-        if messages and messages[-1].error() is None:
-            self._broker.answered()
+                for message in got:
+                    self._take_one(message, partition)
+
+    def _take_one(self, message: Any, partition: int) -> None:
+        if (error := message.error()) is None:
+            self._fetched[partition].append(message)
+            self._at_end.discard(partition)
+        elif error.name() == "_PARTITION_EOF":
+            self._at_end.add(partition)
+        elif error.name() == "_AUTO_OFFSET_RESET":
+            raise self._out_of_range(partition)
+        else:
+            return self._broker.check(error)
+        return self._broker.answered()
 
     def _out_of_range(self, partition: int) -> EwabeamError:
         low, high = self._range(partition)
@@ -217,10 +229,14 @@ class KafkaReader:
         self._paused = partitions
 
     def _messages(self, partition: int, got: list[Any]) -> Messages:
+        payloads = list(map(self._kafka.Message.value, got))
+        offsets: Sequence[int] = range(got[0].offset(), got[-1].offset() + 1)
+        if len(offsets) != len(got):  # Compaction and transactions leave gaps.
+            offsets = [message.offset() for message in got]
         return Messages(
             source=f"{self._name}[{partition}]",
-            payloads=[message.value() or b"" for message in got],
-            offsets=[message.offset() for message in got],
+            payloads=payloads if all(payloads) else [payload or b"" for payload in payloads],
+            offsets=offsets,
             keys=_OnDemand(got, lambda message: message.key()),
             arrivals=_OnDemand(got, lambda message: _written(message) * 10**6),
             partition=partition,

@@ -1,7 +1,7 @@
 """Messages from a broker, and the part of a source that Kafka and MQTT share."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +9,7 @@ from ewabeam.errors import DataError, UsageError
 from ewabeam_jobs import console
 from ewabeam_jobs.reading.layout import Layout
 from ewabeam_jobs.reading.options import ReadOptions
-from ewabeam_jobs.reading.rows import Rows
+from ewabeam_jobs.reading.rows import Rows, as_numbers, joined
 from ewabeam_jobs.reading.streams import read_messages, survey_messages
 from ewabeam_jobs.sources.layouts import Layouts
 from ewabeam_jobs.sources.source import Offer, Source
@@ -17,6 +17,7 @@ from ewabeam_jobs.sources.source import Offer, Source
 # The first messages may be strays. After this many, or this long, the options are to blame.
 _PATIENCE_MESSAGES = 100
 _PATIENCE_SECONDS = 10.0
+_PARSED_MESSAGES = 25_000
 
 
 @dataclass
@@ -25,7 +26,7 @@ class Messages:
 
     source: str
     payloads: list[bytes]
-    offsets: list[int]
+    offsets: Sequence[int]
     keys: Sequence[bytes | None]
     arrivals: Sequence[int]
     """When the broker, or for MQTT this job, got each: nanoseconds since 1970."""
@@ -39,9 +40,21 @@ class Messages:
         return survey_messages(self.payloads, options, earlier)
 
     def rows(self, layout: Layout) -> Rows:
-        keys = self.keys if layout.source_key else None
-        arrivals = self.arrivals if layout.arrival else None
-        return read_messages(self.payloads, layout, self.source, self.offsets, keys, arrivals)
+        return joined(list(self.pieces(layout)))
+
+    def pieces(self, layout: Layout) -> Iterator[Rows]:
+        """Few enough at a time that their text stays in the processor's cache."""
+        for start in range(0, len(self.payloads), _PARSED_MESSAGES):
+            some = slice(start, start + _PARSED_MESSAGES)
+            offsets = self.offsets[some]
+            yield read_messages(
+                self.payloads[some],
+                layout,
+                self.source,
+                as_numbers(offsets) if isinstance(offsets, range) else offsets,
+                self.keys[some] if layout.source_key else None,
+                self.arrivals[some] if layout.arrival else None,
+            )
 
 
 class MessageSource(Source):
@@ -60,7 +73,8 @@ class MessageSource(Source):
         found, position, self._found, self._position = self._found, self._position, [], {}
         if not found:
             return Offer(position=position)
-        return Offer(lambda: [messages.rows(self._layouts.layout) for messages in found], position)
+        layout = self._layouts.layout
+        return Offer(lambda: [rows for some in found for rows in some.pieces(layout)], position)
 
     def _settle(self) -> bool:
         if self._layouts.settled:

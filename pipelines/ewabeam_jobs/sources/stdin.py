@@ -7,11 +7,13 @@ import sys
 import time
 
 from ewabeam.errors import UsageError
+from ewabeam_jobs.reading.limits import SAMPLE_BYTES
 from ewabeam_jobs.reading.streams import TextStream
 from ewabeam_jobs.sources.layouts import Layouts
 from ewabeam_jobs.sources.source import Offer, Source
 
-_POLL_BYTES = 24 << 20
+_POLL_BYTES = 48 << 20
+_PARSED_BYTES = 2 << 20
 _PIPE_BYTES = 1 << 20
 _GAP_SECONDS = 0.002
 _TRICKLE_SECONDS = 0.01
@@ -25,19 +27,19 @@ class StdinSource(Source):
         self._layouts = layouts
         self._descriptor = sys.stdin.fileno()
         self._text = TextStream(layouts.reading, layouts.layout if layouts.settled else None)
-        self._chunks: list[bytes] = []
-        self._size = 0
+        self._data = bytearray()
+        self._started = False
         with contextlib.suppress(OSError, AttributeError):  # Only a Linux pipe can be widened.
             import fcntl
 
             fcntl.fcntl(self._descriptor, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
 
     def poll(self, timeout: float) -> Offer:
-        if self._read(0 if self._chunks else timeout):
+        if self._read(0 if self._data else timeout):
             started = time.monotonic()
             while time.monotonic() - started < self._patience() and self._read(_GAP_SECONDS):
                 pass
-        self.caught_up = self._size < _POLL_BYTES
+        self.caught_up = len(self._data) < _POLL_BYTES
         return self.last_offer()
 
     def pause(self, seconds: float) -> None:
@@ -47,23 +49,31 @@ class StdinSource(Source):
             pass
 
     def last_offer(self) -> Offer:
-        data, self._chunks, self._size = b"".join(self._chunks), [], 0
-        more = not self.caught_up
-        rows = self._text.read(data, more, self.ended) if data or self.ended else None
-        if rows is None or (layout := self._text.layout) is None:
+        data, self._data = memoryview(self._data), bytearray()
+        found = []
+        while True:
+            # The first rows settle the columns, at a cost that grows with their number.
+            size = _PARSED_BYTES if self._started else SAMPLE_BYTES
+            piece, data = bytes(data[:size]), data[size:]
+            more, final = bool(data) or not self.caught_up, self.ended and not data
+            if (piece or final) and (rows := self._text.read(piece, more, final)):
+                found.append(rows)
+                self._started = True
+            if not data:
+                break
+        if not found or (layout := self._text.layout) is None:
             return Offer()
         self._layouts.settle(lambda *_: layout)
-        return Offer(lambda: [rows])
+        return Offer(found.copy)
 
     def _patience(self) -> float:
-        return _FLOOD_SECONDS if self._size >= _PIPE_BYTES else _TRICKLE_SECONDS
+        return _FLOOD_SECONDS if len(self._data) >= _PIPE_BYTES else _TRICKLE_SECONDS
 
     def _read(self, timeout: float) -> bool:
-        if self.ended or self._size >= _POLL_BYTES:
+        if self.ended or len(self._data) >= _POLL_BYTES:
             return False
         if not select.select([self._descriptor], [], [], timeout)[0]:
             return False
-        self._chunks.append(chunk := os.read(self._descriptor, _PIPE_BYTES))
-        self._size += len(chunk)
+        self._data += (chunk := os.read(self._descriptor, _PIPE_BYTES))
         self.ended = not chunk
         return bool(chunk)
