@@ -75,7 +75,7 @@ def test_links_lead_somewhere(page):
 
 
 def has_rows(output):
-    files = [output] if output.is_file() else output.glob("part-*")
+    files = [output] if output.is_file() else output.glob("[!._]*")
     return any(file.stat().st_size for file in files)
 
 
