@@ -96,6 +96,7 @@ def produce(kafka, topic, per_second, seconds, first=0):
             fields = time.monotonic_ns(), START_MILLIS + number, number * 7919 % KEYS, number % 97
             producer.produce(topic, b'{"id":%d,"ts":%d,"sensor":"s%d","temp":%d.5}' % fields)
         sent = due
+        producer.poll(0)
         time.sleep(0.002)
     assert producer.flush(60) == 0
 

@@ -24,7 +24,9 @@ class Stop:
 
     @contextmanager
     def on_signals(self) -> Iterator[None]:
-        def handle(*_: object) -> None:
+        def handle(number: int, _: object) -> None:
+            if self.requested and number == signal.SIGINT:
+                raise KeyboardInterrupt  # A second Ctrl-C does not wait, and is as safe as a kill.
             self.requested = True
 
         can_listen = threading.current_thread() is threading.main_thread()

@@ -87,7 +87,9 @@ def bits(rows):
 def rows_in(folder="out"):
     readers = {".parquet": pq.read_table, ".csv": pa.csv.read_csv, ".jsonl": pa.json.read_json}
     parts = sorted(path for path in Path(folder).glob("*") if path.name[0] not in "._")
-    return [r for part in parts for r in readers[part.suffix](part).to_pylist()]
+    # In one read each, since a running stream may replace the last part.
+    tables = [readers[part.suffix](pa.BufferReader(part.read_bytes())) for part in parts]
+    return [r for table in tables for r in table.to_pylist()]
 
 
 def batch_of_files(inputs, *flags):

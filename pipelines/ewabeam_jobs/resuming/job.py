@@ -3,7 +3,7 @@
 import os
 import shutil
 from argparse import Namespace
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -63,11 +63,13 @@ def run_job(args: Namespace, settings: Settings, stop: Stop) -> Summary:
         loop = Loop(job)
         own = [path for path in (output.path, state, output.rejects, args.summary) if path]
         source = opened.enter_context(closing(_source(job, loop, kind, own)))
-        with suppress(Stopped):
+        try:
             loop.recover()
             if not settings.once:
                 import_module("ewabeam_jobs.local")  # so that the first row does not wait for Beam
             loop.run(source)
+        except Stopped:
+            console.note("stopped before the end of a commit; the next run takes it up")
     if held := loop.held:
         console.note(f"{held:,} rows wait in the state for the next run")
     if settings.once and isinstance(source, FolderSource) and source.watch.problems:
