@@ -12,6 +12,14 @@ from ewabeam_jobs.cli import main
 from runners.tools import FLAGS, Running, listeners, only_loopback, read, rows_in
 
 STEP = 3000
+# Savepoints file the state under these ids. If they change, no user's savepoint opens any more.
+OPERATORS = {
+    "bc764cd8ddf7a0cff126f51c16239658",
+    "4827aca32ee2fbe7296831fc5626d1c4",
+    "c09e50be5c3a644d78b792c44fac7adb",
+    "6ed4c6476704ad082118910fadcda4cf",
+    "edb41c302612b8d5c71e60ebb1077906",
+}
 
 
 def readings(count):
@@ -60,6 +68,8 @@ def test_kafka_to_folder_through_a_killed_task_manager_and_a_rescale(flink, kafk
         job.until(has(2))
         processes = [flink.job_manager, *flink.task_managers]
         assert only_loopback(listeners(job.process.pid, *(p.process.pid for p in processes)))
+        vertices = flink.master.call(f"/jobs/{flink.jobs()[0]['jid']}")["vertices"]
+        assert {vertex["id"] for vertex in vertices} == OPERATORS
         flink.master.call(f"/jobs/{flink.jobs()[0]['jid']}/checkpoints", {})
         job.until(lambda: checkpoints()["counts"]["completed"])
         # All this is written after the last checkpoint, so it will be read and written again.

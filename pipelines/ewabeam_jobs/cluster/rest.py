@@ -4,6 +4,7 @@ import json
 import time
 import urllib.error
 import urllib.request
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -44,13 +45,17 @@ class Master:
 
     def cancel(self, job: str) -> None:
         self.call(f"/jobs/{job}?mode=cancel", method="PATCH")
-        while self.call(f"/jobs/{job}/status")["status"] not in ENDED:
-            time.sleep(0.1)
+        with suppress(Unreachable):  # an embedded Flink ends with its job
+            while self.call(f"/jobs/{job}/status")["status"] not in ENDED:
+                time.sleep(0.1)
 
     def stop_with_savepoint(self, job: str, folder_url: str) -> bool:
         """Whether the savepoint was made. Rows that still wait stay in it."""
         body = {"drain": False, "targetDirectory": folder_url}
-        request = self.call(f"/jobs/{job}/stop", body)["request-id"]
+        try:
+            request = self.call(f"/jobs/{job}/stop", body)["request-id"]
+        except Unreachable:  # also Flink's answer for a job that is still starting
+            return False
         while True:
             answer = self.call(f"/jobs/{job}/savepoints/{request}")
             if answer["status"]["id"] == "COMPLETED":

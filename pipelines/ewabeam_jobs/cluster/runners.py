@@ -141,6 +141,8 @@ def _launch_flink(stack: ExitStack, beam_args: Sequence[str]) -> Launch:
         master = Master(flink.flink_master)
         slots = master.call("/overview")["slots-available"]
     parallelism = flink.parallelism if flink.parallelism > 0 else max(slots, 1)
+    if parallelism > slots and not embedded:
+        note(f"the job needs {parallelism} slots, and waits for them: Flink has {slots} free")
     # Python needs a process for each core. 0 leaves the number to each task manager.
     processes = parallelism if embedded else 0
     defaults += [f"--parallelism={parallelism}", f"--sdk_worker_parallelism={processes}"]

@@ -61,8 +61,8 @@ def run(args: Namespace) -> Summary:
         cluster = stack.enter_context(launch(args.runner, args.beam_args))
         lanes = setup.lanes(cluster.parallelism)
         writing = WriteDeliveries(setup.sink(), folder)
-        setup.save(cluster)
         folder.create()
+        setup.save(cluster, folder)
         cluster, run_folder = _from_last_snapshot(cluster, folder, given.get("savepoint_path"))
         reading = Reading(
             run=str(run_folder),
@@ -78,9 +78,10 @@ def run(args: Namespace) -> Summary:
         own = [f"--job_name={name}", f"--state_backend_storage_path={run_folder.as_uri()}"]
         pipeline = beam.Pipeline(options=cluster.options(*DEFAULTS, *FIXED, *own))
         build(pipeline, reading, writing)
-        rejects = output.rejects, setup.note["kept_rejects"]
         with explained():
-            summary = Supervisor(cluster, name, folder, run_folder, *rejects).run(pipeline, stop)
+            summary = Supervisor(cluster, name, folder, run_folder, output.rejects).run(
+                pipeline, stop
+            )
     return summary
 
 

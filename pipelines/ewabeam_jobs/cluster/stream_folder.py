@@ -6,12 +6,11 @@ flink/rejects    each writer's rejects
 """
 
 import json
-import os
 import shutil
 import uuid
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from ewabeam.store import Store
 from ewabeam_jobs.summary import Summary
@@ -76,15 +75,21 @@ class StreamFolder:
         counts: dict[str, Any] = {n: sum(some.get(n, 0) for some in progress) for n in COUNTS}
         return Summary(**counts)
 
-    def gather_rejects(self, target: Path, kept_bytes: int) -> None:
-        """Writes the rejects to `target`, after the `kept_bytes` that it had before the stream."""
+    def adopt_rejects(self, target: Path) -> None:
+        """Keeps what the rejects file held before the stream, such as a backfill's rejects."""
+        if target.is_file():
+            with (self.path("rejects") / "-earlier.jsonl").open("ab") as kept:
+                _append(target, kept)
+
+    def gather_rejects(self, target: Path) -> None:
         shards = [file for file in sorted(self.path("rejects").iterdir()) if file.stat().st_size]
-        if not (shards or target.is_file()):
-            return
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with target.open("ab") as rejects:
-            if target.is_file():
-                rejects.truncate(min(kept_bytes, os.path.getsize(target)))
-            for shard in shards:
-                with shard.open("rb") as lines:
-                    shutil.copyfileobj(lines, rejects)
+        if shards or target.is_file():
+            target.parent.mkdir(parents=True, exist_ok=True)
+            with target.open("wb") as rejects:
+                for shard in shards:
+                    _append(shard, rejects)
+
+
+def _append(source: Path, target: BinaryIO) -> None:
+    with source.open("rb") as lines:
+        shutil.copyfileobj(lines, target)

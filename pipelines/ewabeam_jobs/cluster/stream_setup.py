@@ -11,6 +11,7 @@ from ewabeam.store import Store
 from ewabeam_jobs import console, flags
 from ewabeam_jobs.cluster.lanes import FolderLanes, KafkaLanes
 from ewabeam_jobs.cluster.runners import Launch
+from ewabeam_jobs.cluster.stream_folder import StreamFolder
 from ewabeam_jobs.cluster.stream_sink import KafkaOutput, PartsOutput
 from ewabeam_jobs.reading import Checks, Layout
 from ewabeam_jobs.resuming.job import check_inputs
@@ -139,11 +140,11 @@ class Setup:
                 producer.poll(0)
                 broker.check(error.args[0])
 
-    def save(self, cluster: Launch) -> None:
+    def save(self, cluster: Launch, folder: StreamFolder) -> None:
         rejects = self._output.rejects
         if self.note.get("rejects") != str(rejects.absolute()):
             self.note["rejects"] = str(rejects.absolute())
-            self.note["kept_rejects"] = rejects.stat().st_size if rejects.is_file() else 0
+            folder.adopt_rejects(rejects)
         master = None if cluster.embedded else cluster.master
         self.note["master"] = master and master.address
         with self._store.transaction():

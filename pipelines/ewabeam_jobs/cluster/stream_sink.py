@@ -93,7 +93,7 @@ class GatherDeliveries(beam.DoFn):
 
 
 @dataclass
-class _Written:
+class Written:
     """A writer's state."""
 
     part: int = 1
@@ -115,7 +115,7 @@ class PartsOutput:
     form: str
     options: Options
 
-    def write(self, bucket: int, batch: pa.RecordBatch | None, written: _Written) -> None:
+    def write(self, bucket: int, batch: pa.RecordBatch | None, written: Written) -> None:
         def part(number: int) -> Path:
             return self.folder / f"{self.prefix}{bucket:03}-{number:06}.{self.form}"
 
@@ -134,7 +134,7 @@ class PartsOutput:
         if full or written.rewritten >= FULL_REWRITES:
             written.start_next_part()
 
-    def _replace(self, file: Path, batch: pa.RecordBatch | None, written: _Written) -> None:
+    def _replace(self, file: Path, batch: pa.RecordBatch | None, written: Written) -> None:
         batches = [] if batch is None else [batch]
         draft = file.with_name(f".{file.name}.tmp")
         with draft.open("wb") as stream:
@@ -176,7 +176,7 @@ class KafkaOutput:
         defaults = {"partitioner": "murmur2_random", "message.timeout.ms": 0}
         return broker, broker.client("Producer", defaults, {"enable.idempotence": True})
 
-    def write(self, bucket: int, batch: pa.RecordBatch | None, written: _Written) -> None:
+    def write(self, bucket: int, batch: pa.RecordBatch | None, written: Written) -> None:
         if batch is None:
             return
         producer = self._producer = self._producer or self.connect()[1]
@@ -212,7 +212,7 @@ class WriteDeliveries(beam.DoFn):
 
     def process(self, element: tuple[int, Any], state: Any = _WRITTEN_PARAM) -> None:
         bucket, delivery = element[0], Delivery(*element[1])
-        written = _Written(**json.loads(state.read() or "{}"))
+        written = Written(**json.loads(state.read() or "{}"))
         batch = coders.from_bytes(delivery.rows) if delivery.rows else ()
         self._output.write(bucket, batch if len(batch) else None, written)
         self._write_rejects(bucket, delivery.rejects, written)
@@ -224,7 +224,7 @@ class WriteDeliveries(beam.DoFn):
         state.write(json.dumps(asdict(written)))
         self._folder.publish(f"writer-{bucket}", written.counts)
 
-    def _write_rejects(self, bucket: int, lines: tuple[bytes, ...], written: _Written) -> None:
+    def _write_rejects(self, bucket: int, lines: tuple[bytes, ...], written: Written) -> None:
         file = self._folder.path("rejects") / f"{bucket:03}.jsonl"
         size = file.stat().st_size if file.exists() else 0
         if lines or size > written.rejects_size:

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from apache_beam.io.iobase import RestrictionProgress, RestrictionTracker
 from apache_beam.io.watermark_estimators import ManualWatermarkEstimator
-from apache_beam.utils.timestamp import Timestamp
+from apache_beam.utils.timestamp import Duration, Timestamp
 
 from ewabeam.arrays import Numbers, from_bytes, to_arrow, to_numpy
 from ewabeam.beam.base import by_bucket
@@ -22,7 +22,7 @@ from ewabeam.options import Options
 from ewabeam_jobs.cluster.batch_steps import check_shared
 from ewabeam_jobs.cluster.lanes import FolderLanes, KafkaLanes, Lane, Polled
 from ewabeam_jobs.cluster.stream_folder import StreamFolder
-from ewabeam_jobs.cluster.watermark import NOTHING, Watermark
+from ewabeam_jobs.cluster.watermark import CELL, NOTHING, Watermark
 from ewabeam_jobs.reading import Layout, Reject, Rows
 
 REJECTS = "rejects"
@@ -152,7 +152,10 @@ class ReadLanes(beam.DoFn, beam.RestrictionProvider):
         if state.watermark.at > NOTHING:
             estimator.set_watermark(Timestamp(micros=state.watermark.at))
         self._publish(lane, state, reached, polled.lag, polled.problems)
-        tracker.defer_remainder()
+        # Flink passes a watermark on only between bundles, or at a checkpoint. A rest makes sure of
+        # such a gap, and its shortest is a second.
+        rests = not polled.behind and job.wait >= 2 * CELL
+        tracker.defer_remainder(Duration(1) if rests else None)
 
     def _open(self, lane: int) -> Lane:
         if (key := (self._job.run, lane)) not in _OPEN_LANES:

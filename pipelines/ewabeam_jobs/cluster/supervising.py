@@ -52,7 +52,6 @@ class Supervisor:
     folder: StreamFolder
     run_folder: Path
     rejects: Path
-    kept_rejects: int
     _said: set[object] = field(default_factory=set)
 
     def run(self, pipeline: Pipeline, stop: Stop) -> Summary:
@@ -76,7 +75,7 @@ class Supervisor:
                 assert job is not None
                 _stop(self._master, job, self.run_folder)
         finally:
-            self.folder.gather_rejects(self.rejects, self.kept_rejects)
+            self.folder.gather_rejects(self.rejects)
         now, summary = self.folder.totals(), Summary(rejects_file=str(self.rejects))
         for name in COUNTS:
             setattr(summary, name, max(0, getattr(now, name) - getattr(self._before, name)))
@@ -109,7 +108,7 @@ class Supervisor:
     def _show(self, seconds: float, lag: int) -> None:
         now = self.folder.totals()
         if now.rejected != self._shown.rejected:
-            self.folder.gather_rejects(self.rejects, self.kept_rejects)
+            self.folder.gather_rejects(self.rejects)
         if now != self._shown or lag:
             rate = max(0, now.read - self._shown.read) / seconds
             console.note(
