@@ -46,6 +46,14 @@ def test_rows_are_folded_in_time_order_and_keep_their_own(seed):
     )
 
 
+@pytest.mark.parametrize("key", [None, "sensor", ["sensor", "ts"]])
+def test_a_table_of_many_chunks_gives_the_same_bits(monkeypatch, key):
+    table = random_table(0, ties=True)
+    expected = smooth(table, **COLUMNS | {"key": key})
+    monkeypatch.setattr(ewabeam.smoother, "_CHUNK_ROWS", 37)
+    assert smooth(table, **COLUMNS | {"key": key}).equals(expected)
+
+
 def test_several_values_and_decays_equal_each_alone():
     table = random_table(0)
     together = smooth(table, key="sensor", time="ts", value="*", beta=0.8, halflife="10min")
@@ -130,6 +138,12 @@ def test_a_late_row_can_be_marked():
     ("columns", "options", "error", "message"),
     [
         ({"k": ["a", None]}, {"key": "k"}, DataError, "row 1 .* key 'k' is null"),
+        (
+            {"k": pa.DictionaryArray.from_arrays([0, 1], ["a", None])},
+            {"key": "k"},
+            DataError,
+            "row 1",
+        ),
         ({"t": [None, 1]}, {"time": "t"}, DataError, "row 0 .* no time"),
         ({"a": [0.5, 1.5]}, {"alpha_column": "a"}, DataError, r"row 1 .* not in \[0, 1\]"),
         ({"t": [date(1600, 1, 1)] * 2}, {"time": "t"}, DataError, "1678 to 2261"),

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ewabeam.arrays import Numbers, read_only, to_arrow, to_mask, to_numpy
+from ewabeam.arrays import Numbers, one_array, read_only, to_arrow, to_mask, to_numpy
 from ewabeam.durations import UNIT_NANOS
 from ewabeam.errors import DataError, UsageError, unknown
 from ewabeam.options import Options, is_hidden
@@ -138,6 +138,14 @@ def _from_fractions(ticks: pa.Array, unit: str | None) -> pa.Array:
     return pc.add_checked(nanos, to_arrow(np.rint(fraction * nanos_per_tick).astype(np.int64)))
 
 
+def null_rows(column: pa.Array | pa.ChunkedArray) -> Numbers | None:
+    """A mask of the nulls, also those that hide in a dictionary; None if there is none."""
+    if not column.null_count and not pa.types.is_dictionary(column.type):
+        return None
+    nulls = to_mask(one_array(column.is_null()))
+    return nulls if nulls.any() else None
+
+
 def unfit_rows(batch: pa.RecordBatch, options: Options) -> dict[str, Numbers]:
     """The rows that cannot be folded, as a mask for each reason. `batch` has TIME if any time."""
     masks = {}
@@ -147,9 +155,8 @@ def unfit_rows(batch: pa.RecordBatch, options: Options) -> dict[str, Numbers]:
     if TIME in batch.schema.names:
         needed[TIME] = "it has no time"
     for name, reason in needed.items():
-        column = batch.column(name)
-        if column.null_count or (hasattr(column, "dictionary") and column.dictionary.null_count):
-            masks[reason] = to_mask(column.is_null())
+        if (nulls := null_rows(batch.column(name))) is not None:
+            masks[reason] = nulls
     for name in options.alpha_column:
         alphas = readings(batch, name)
         present = np.any([np.isfinite(readings(batch, value)) for value in options.value], axis=0)

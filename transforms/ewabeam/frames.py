@@ -50,8 +50,8 @@ class _Pandas(Frame):
     def _column(self, name: str) -> pa.Array:
         table = self.table
         column = table[name] if name in table.columns else table.index.get_level_values(name)
-        if column.dtype == np.float64 and not column.hasnans:
-            return to_arrow(column.to_numpy())
+        if column.dtype == np.float64 and not np.isnan(numbers := column.to_numpy()).any():
+            return to_arrow(numbers)
         try:
             return pa.array(column, from_pandas=True)
         except (pa.ArrowInvalid, pa.ArrowTypeError) as error:

@@ -103,8 +103,18 @@ def buckets_of(keys: pa.Array, buckets: int) -> Numbers:
     return _per_key(keys, bucket)
 
 
+def coded(keys: pa.Array) -> pa.Array:
+    """`keys` dictionary-encoded, by an index of their own, so that threads can share the work."""
+    if pa.types.is_dictionary(keys.type):
+        return keys
+    index = KeyIndex()
+    return pa.DictionaryArray.from_arrays(to_arrow(index.slots(keys)), index.keys(), safe=False)
+
+
 class KeyIndex:
     """Gives each distinct key a slot: 0, 1, 2 and so on."""
+
+    _data: Numbers  # the known keys' bytes, end to end
 
     def __init__(self) -> None:
         self._allocate(keys=64, size=1024)
@@ -144,5 +154,5 @@ class KeyIndex:
     def _allocate(self, keys: int, size: int) -> None:
         self._table = np.zeros((2 * keys, hashing.ENTRY_WORDS), np.uint64)
         self._offsets = np.zeros(keys + 1, np.int64)
-        self._data: Numbers = np.empty(size, np.uint8)
+        self._data = np.empty(size, np.uint8)
         self._known = 0

@@ -6,15 +6,28 @@ from typing import Any, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from ewabeam.arrays import Numbers, one_array, to_arrow, to_numpy
-from ewabeam.columns import LATE, TIME, check_names, readings, settled, unfit_rows, with_time
+from ewabeam.arrays import Numbers, empty, one_array, to_arrow, to_numpy
+from ewabeam.columns import (
+    KEY,
+    LATE,
+    TIME,
+    check_names,
+    null_rows,
+    readings,
+    settled,
+    unfit_rows,
+    with_time,
+)
 from ewabeam.errors import DataError, UsageError
 from ewabeam.frames import frame_of
+from ewabeam.keys import coded, key_bytes
 from ewabeam.options import Options
 from ewabeam.ordering import time_order
 from ewabeam.series import SeriesTable, Stats, stat_columns
+from ewabeam.threads import map_ahead
 
 Table = TypeVar("Table")
+_CHUNK_ROWS = 1 << 19
 
 
 def smooth(table: Table, **options: Any) -> Table:
@@ -80,13 +93,15 @@ class Smoother:
 
     def _fold(self, table: pa.Table) -> Stats:
         series, options = self._series, self._series.options
-        columns = [one_array(column) for column in table.columns]
-        batch = with_time(pa.RecordBatch.from_arrays(columns, table.column_names), options)
+        needed = {*options.value, *options.alpha_column, options.time}
+        others = [name for name in table.column_names if name in needed]
+        batch = pa.RecordBatch.from_arrays([one_array(table[name]) for name in others], others)
+        batch = with_time(batch, options)
         for reason, mask in unfit_rows(batch, options).items():
             raise DataError(f"row {mask.argmax()} cannot be folded: {reason}")
         # As floats now, so that no later column can fail once the first has been folded.
         numbers = {n: to_arrow(readings(batch, n)) for n in (*options.value, *options.alpha_column)}
-        slots = series.slots(batch)
+        slots = self._slots(table)
         if options.time is None:
             return series.fold_slots(slots, pa.record_batch(numbers))
         batch = pa.record_batch(numbers | {TIME: batch.column(TIME)})
@@ -99,6 +114,27 @@ class Smoother:
                 "in all), so nothing was folded; late='mark' keeps them with null stats"
             )
         return self._fold_sorted(slots, batch, time_order(times))
+
+    def _slots(self, table: pa.Table) -> Numbers:
+        """Hashing keys costs more than the fold, so a large table's are hashed on threads."""
+        options = self._series.options
+
+        def keys_from(start: int) -> pa.RecordBatch:
+            chunk = table.slice(start, _CHUNK_ROWS)
+            for name in options.key:
+                if (nulls := null_rows(chunk[name])) is not None:
+                    row = start + nulls.argmax()
+                    raise DataError(f"row {row} cannot be folded: its key {name!r} is null")
+            plain = key_bytes(chunk, options.key)
+            return pa.record_batch({KEY: coded(plain) if len(starts) > 1 else plain})
+
+        starts = range(0, max(len(table), 1), _CHUNK_ROWS)
+        if len(starts) == 1:
+            return self._series.slots(keys_from(0))
+        threads = pa.cpu_count()
+        chunks = map_ahead(keys_from, starts, threads, depth=2 * threads)
+        slots = empty((len(table),), np.int32)
+        return np.concatenate([self._series.slots(chunk) for chunk in chunks], out=slots)
 
     def _fold_sorted(self, slots: Numbers, batch: pa.RecordBatch, order: Numbers) -> Stats:
         stats = self._series.fold_slots(slots[order], batch.take(to_arrow(order)))
