@@ -2,7 +2,6 @@
 
 import sys
 from functools import partial
-from itertools import product
 from pathlib import Path
 
 import polars as pl
@@ -55,28 +54,27 @@ def _check(mine, theirs):
         assert_agree(*(scan(path).select(name).collect()[name] for path in (mine, theirs)), name)
 
 
-def against_polars(name, scale, repeats, compressions=("uncompressed", "zstd")):
+def against_polars(name, scale, repeats):
+    """Polars at its fastest, which is uncompressed, and with output about as small as ours."""
     work, shape, flags, settings = JOBS[name]
     readings = Readings(**shape | {"rows": int(shape.get("rows", 20 * M) * scale)})
     ours, output = _ours(readings, flags)
     theirs = output.with_stem("theirs")
-    peers = {
-        ", ".join(filter(None, ["Polars", *choice])): _peer(
-            "polars", readings, theirs, *settings, *choice
-        )
-        for choice in product(["", "categorical"], [""] if readings.form == "csv" else compressions)
-    }
+
+    def polars(*choices):
+        return _peer("polars", readings, theirs, *settings, *choices)
+
+    keys = min(["string", "categorical"], key=lambda keys: polars(keys, "uncompressed")().seconds)
+    rivals = [{f"Polars, {packing}": polars(keys, packing)} for packing in ("zstd", "uncompressed")]
+    if readings.form == "csv":
+        rivals = [{"Polars": polars(keys)}]
     race(
         f"{readings.rows / M:g}M rows: {work}",
         ours,
-        peers,
+        rivals,
         repeats,
         partial(_check, output, theirs),
     )
-
-
-def against_compressed(scale, repeats):
-    against_polars("ordered", scale, repeats, ["zstd"])
 
 
 def _against_copy(peer, label, rows, repeats):
@@ -89,11 +87,10 @@ def _against_copy(peer, label, rows, repeats):
             pl.read_parquet(theirs, columns=["temp"])
         )
 
-    race(f"{rows:,} rows: Parquet", ours, {label: _peer(peer, readings, theirs)}, repeats, check)
+    race(f"{rows:,} rows: Parquet", ours, [{label: _peer(peer, readings, theirs)}], repeats, check)
 
 
 CASES = {name: partial(against_polars, name) for name in JOBS} | {
-    "compressed": against_compressed,
     "io": lambda scale, n: _against_copy(
         "io", "reading and writing alone", int(100 * M * scale), n
     ),

@@ -60,7 +60,7 @@ def _race_calls(work, ours, peers, repeats, times):
             assert_agree(mine[name], theirs[name], name)
 
     timed = {name: partial(run_call, peer, times) for name, peer in peers.items()}
-    race(work, partial(run_call, ours, times), timed, repeats, check)
+    race(work, partial(run_call, ours, times), [timed], repeats, check)
 
 
 class Reading(typing.NamedTuple):
@@ -126,7 +126,7 @@ def transforms(kind, scale, repeats):
 
     work = "`SmoothBatches`" if kind == "batches" else f"`Smooth` on {kind}"
     mine = partial(run_call, partial(_pipeline, kind, *ours, "ours"))
-    race(f"{work}, {len(table):,} rows", mine, {"a textbook DoFn": theirs}, repeats, check)
+    race(f"{work}, {len(table):,} rows", mine, [{"a textbook DoFn": theirs}], repeats, check)
 
 
 CASES = (

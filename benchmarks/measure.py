@@ -47,20 +47,23 @@ def run_call(function, times=1):
     return Run((time.perf_counter() - started) / times)
 
 
-def race(work, ours, peers, repeats, check):
-    """Print a row of the table. `peers` maps a name to its run; the fastest is the rival."""
+def race(work, ours, rivals, repeats, check):
+    """Print a row for each rival. A rival is a dict of ways to run it, of which the fastest counts."""
     ours()  # compiles what this work needs, and warms the file cache
-    trials = {name: run() for name, run in peers.items()}
-    name = min(trials, key=lambda name: trials[name].seconds)
-    turns = [(ours(), peers[name]()) for _ in range(repeats)]
+    chosen = dict(
+        min(ways.items(), key=lambda way: way[1]().seconds if len(ways) > 1 else 0)
+        for ways in rivals
+    )
+    turns = [[run() for run in (ours, *chosen.values())] for _ in range(repeats)]
     check()
-    ratio = statistics.median(theirs.seconds / mine.seconds for mine, theirs in turns)
-    mine, theirs = (_cell(runs) for runs in zip(*turns, strict=True))
-    print(f"| {work} | {mine} | {name} | {theirs} | {ratio:.2f}× |", flush=True)
+    mine, *others = zip(*turns, strict=True)
+    for name, theirs in zip(chosen, others, strict=True):
+        ratio = statistics.median(b.seconds / a.seconds for a, b in zip(mine, theirs, strict=True))
+        print(f"| {work} | {_cell(mine)} | {name} | {_cell(theirs)} | {ratio:.2f}× |", flush=True)
 
 
 def print_header():
-    print("| work | ewabeam | peer, at its fastest | peer's cost | ewabeam's speed |")
+    print("| Work | ewabeam | Peer | Peer's cost | ewabeam's speed |")
     print("|---|---|---|---|---|")
 
 

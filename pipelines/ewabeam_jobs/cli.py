@@ -111,13 +111,14 @@ def _parse(words: list[str]) -> argparse.Namespace:
 
 
 def _concerns_users(record: logging.LogRecord) -> bool:
-    """Beam warns of its missing BigQuery client whenever it is imported."""
-    return "apitools" not in str(record.msg)
+    """Beam warns of its missing BigQuery and MongoDB clients whenever it is imported."""
+    return not re.search("apitools|bson", str(record.msg))
 
 
 def _run(args: argparse.Namespace) -> None:
     console.quiet = args.quiet
-    logging.getLogger().addFilter(_concerns_users)
+    for logger in ("root", "apache_beam.io.mongodbio"):
+        logging.getLogger(logger).addFilter(_concerns_users)
     started = time.monotonic()
     ending: dict[str, Any] = {"status": "failed"}
     if args.summary:  # first, so that no earlier run's summary outlives a kill
@@ -165,18 +166,19 @@ def main(argv: Sequence[str | os.PathLike[str]] | None = None) -> int:
     return 0
 
 
-class _NoPandas:
-    """Beam and Arrow load pandas if it is installed. That takes half a second; no job uses it."""
+class _Unneeded:
+    """Beam and Arrow load these if they can, which takes over half a second. No job uses them."""
 
     def find_spec(self, name: str, *_: object, **__: object) -> None:
-        if name == "pandas":
-            raise ModuleNotFoundError("ewabeam's commands do without pandas", name=name)
+        if name in ("pandas", "bson"):
+            raise ModuleNotFoundError(f"ewabeam's commands do without {name}", name=name)
 
 
 def entry() -> NoReturn:
     """`main` in a process of its own."""
-    sys.meta_path.insert(0, _NoPandas())
+    sys.meta_path.insert(0, _Unneeded())
     gc.set_threshold(100_000)  # imports make many objects and no garbage
+    sys.setswitchinterval(0.0003)  # a thread back from Arrow should not wait 5 ms for the GIL
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     status = main()
     gc.freeze()  # spares the last collection

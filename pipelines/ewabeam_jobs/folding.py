@@ -4,9 +4,14 @@ Most input is already in time order for each key, so it is first folded as it co
 row that steps back the draft is dropped, and the fold starts again through a sort on disk.
 """
 
+from collections import deque
 from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, closing
 from dataclasses import dataclass
+from functools import partial
+from importlib import import_module
+from itertools import chain
 from typing import Protocol, TypeVar
 
 import pyarrow as pa
@@ -21,6 +26,7 @@ from ewabeam_jobs.reading import Checks, InputFile, Layout, read_files
 from ewabeam_jobs.summary import Summary
 from ewabeam_jobs.writing.output import Draft
 
+_HEAD_START_BYTES = 192 << 20
 _STATS_AT_ONCE = 1 << 22  # with many stats a batch is folded in slices, to bound the memory
 
 
@@ -33,6 +39,22 @@ Target = TypeVar("Target", bound=_Target)
 
 class _OutOfOrder(Exception):
     pass
+
+
+def _head_start(
+    batches: Iterator[pa.RecordBatch], prepare: Callable[[], object]
+) -> Iterator[pa.RecordBatch]:
+    """Read on while `prepare` runs: importing Beam takes long, and uses one core."""
+    held: deque[pa.RecordBatch] = deque()
+    with ThreadPoolExecutor(1) as pool:
+        prepared, size = pool.submit(prepare), 0
+        for batch in batches:
+            held.append(batch)
+            size += batch.nbytes
+            if prepared.done() or size >= _HEAD_START_BYTES:
+                break
+        prepared.result()
+    return chain((held.popleft() for _ in range(len(held))), batches)
 
 
 @dataclass
@@ -56,8 +78,6 @@ class FileFold:
     def _attempt(
         self, open_target: Callable[[], AbstractContextManager[Target]], sort: bool
     ) -> tuple[Target, SeriesTable, Summary]:
-        from ewabeam_jobs.local import fold_locally
-
         summary = Summary(rejects_file=str(self.draft.output.rejects))
         checks = Checks(self.layout)
         with ExitStack() as stack:
@@ -75,7 +95,10 @@ class FileFold:
                 summary.duplicates += folded.duplicates
                 write(folded.batch)
 
-            series = fold_locally(self._sliced(batches), self.options, emit)
+            started = _head_start(batches, partial(import_module, "ewabeam_jobs.local"))
+            from ewabeam_jobs.local import fold_locally
+
+            series = fold_locally(self._sliced(started), self.options, emit)
         for remark in checks.finish(summary.tied):
             console.note(remark)
         return target, series, summary

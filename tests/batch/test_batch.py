@@ -43,7 +43,7 @@ def test_ordered_input_keeps_its_rows_and_gives_the_bits_of_smooth(table, capsys
     flags = ["--stats", ALL_STATS, "--window", "5", "--beta", "0.9", "--halflife", "10min"]
     assert batch("in.parquet", *FLAGS, *flags, "-o", "out.parquet") == 0
     expected = smooth(table, **COLUMNS, stats=ALL_STATS, window=5, beta=0.9, halflife="10min")
-    assert pq.read_table("out.parquet").to_pydict() == expected.to_pydict()
+    assert pq.read_table("out.parquet").equals(expected)
     assert "3,000 rows read, 3,000 written, 0 rejected, 0 tied" in capsys.readouterr().err
     assert sorted(os.listdir()) == ["in.parquet", "out.parquet"]
 
@@ -58,7 +58,7 @@ def test_shuffled_files_with_ties_go_by_time_then_source_order(monkeypatch, run_
         pq.write_table(piece, f"many/{number}.parquet")
     assert batch("many", *FLAGS, "--duplicates", duplicates, "-o", "out.parquet") == 0
     expected = smooth(table.sort_by("ts"), **COLUMNS, duplicates=duplicates)
-    assert pq.read_table("out.parquet").cast(expected.schema).equals(expected)
+    assert pq.read_table("out.parquet").equals(expected)
 
 
 def test_a_folder_opens_as_one_table_and_is_replaced_whole(table, monkeypatch):

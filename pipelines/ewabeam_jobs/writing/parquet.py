@@ -1,19 +1,19 @@
 """Parquet, with each column's encoding chosen for speed and size from its first rows."""
 
+import base64
 from typing import IO, Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ewabeam.arrays import to_numpy
+from ewabeam.arrays import one_array
 from ewabeam.columns import visible
 from ewabeam.dictionaries import compact
 from ewabeam.options import Options, is_hidden
 
-_GROUP_ROWS = 1 << 20
+_GROUP_ROWS = 1 << 19
 _GROUP_BYTES = 48 << 20
-_SAMPLE_ROWS = 1 << 15
+_SAMPLE_ROWS = 1 << 16
 
 
 class ParquetWriter:
@@ -45,15 +45,28 @@ class ParquetWriter:
         self._held, self._rows, self._size = [], 0, 0
         # With one dictionary for the group Arrow copies the codes; with several it gives them up.
         columns = [
-            compact(column.combine_chunks()) if pa.types.is_dictionary(column.type) else column
+            compact(one_array(column)) if pa.types.is_dictionary(column.type) else column
             for column in table.columns
         ]
         table = pa.Table.from_arrays(columns, schema=self._schema)
         if self._writer is None:
             settings = _settings(table[:_SAMPLE_ROWS], self._options)
-            self._writer = pq.ParquetWriter(self._file, self._schema, **settings)
+            self._writer = pq.ParquetWriter(
+                self._file, self._schema, store_schema=False, **settings
+            )
+            self._writer.add_key_value_metadata({"ARROW:schema": self._declared_schema()})
         if len(table):
             self._writer.write_table(table, row_group_size=len(table))
+
+    def _declared_schema(self) -> bytes:
+        """The types that readers give back. A key is a dictionary here only for speed."""
+        fields = [
+            field.with_type(field.type.value_type)
+            if field.name in self._options.key and pa.types.is_dictionary(field.type)
+            else field
+            for field in self._schema
+        ]
+        return base64.b64encode(pa.schema(fields).serialize())
 
 
 def _settings(sample: pa.Table, options: Options) -> dict[str, Any]:
@@ -66,7 +79,7 @@ def _settings(sample: pa.Table, options: Options) -> dict[str, Any]:
             encoding[name] = "DELTA_BINARY_PACKED"
         elif kind == pa.float64() and not _repeats(column):
             compression[name] = "snappy"  # costs next to nothing where there is nothing to gain
-        else:
+        elif kind != pa.string() or _repeats(column):
             dictionary.append(name)
     return {
         "use_dictionary": dictionary,
@@ -79,5 +92,4 @@ def _settings(sample: pa.Table, options: Options) -> dict[str, Any]:
 
 
 def _repeats(column: pa.ChunkedArray) -> bool:
-    numbers = to_numpy(column.drop_null().combine_chunks(), np.int64)
-    return 2 * len(np.unique(numbers)) <= len(numbers)
+    return bool(2 * len(column.unique()) <= len(column))
