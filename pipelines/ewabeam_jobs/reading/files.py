@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 from urllib.parse import unquote
@@ -27,7 +28,7 @@ class InputFile(NamedTuple):
 
 
 def is_url(path: str) -> bool:
-    return re.match(r"[A-Za-z][A-Za-z0-9+.-]+://", path) is not None
+    return "://" in path and re.match(r"[A-Za-z][A-Za-z0-9+.-]+://", path) is not None
 
 
 def find_files(inputs: Iterable[str | os.PathLike[str]], needed: bool = True) -> list[InputFile]:
@@ -36,6 +37,13 @@ def find_files(inputs: Iterable[str | os.PathLike[str]], needed: bool = True) ->
     Unless `needed`, a folder or a glob may hold no file.
     """
     found: dict[str, InputFile] = {}
+    real_folder = cache(os.path.realpath)
+
+    def real_path(path: str) -> str:
+        folder, _, name = path.rpartition(os.sep)
+        quick = folder and not os.path.islink(path)
+        return f"{real_folder(folder)}{os.sep}{name}" if quick else os.path.realpath(path)
+
     for name in map(str, inputs):
         try:
             files = _remote(name) if is_url(name) else _local(os.path.expanduser(name))
@@ -44,7 +52,7 @@ def find_files(inputs: Iterable[str | os.PathLike[str]], needed: bool = True) ->
         if needed and not files:
             raise DataError(f"{name} holds no input files")
         for file in files:
-            found.setdefault(file.path if is_url(name) else os.path.realpath(file.path), file)
+            found.setdefault(file.path if is_url(name) else real_path(file.path), file)
     return sorted(found.values())
 
 
