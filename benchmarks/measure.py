@@ -48,7 +48,7 @@ def run_call(function, times=1):
 
 
 def race(work, ours, rivals, repeats, check):
-    """Print a row for each rival. A rival is a dict of ways to run it, of which the fastest counts."""
+    """Print a row for each rival. Each is a dict of ways to run it; the fastest counts."""
     ours()  # compiles what this work needs, and warms the file cache
     chosen = dict(
         min(ways.items(), key=lambda way: way[1]().seconds if len(ways) > 1 else 0)

@@ -7,18 +7,26 @@ import pyarrow as pa
 
 from ewabeam.series import stat_fields
 from ewabeam_jobs import console, flags
-from ewabeam_jobs.folding import FileFold
+from ewabeam_jobs.folding import FileFold, LaterFields
 from ewabeam_jobs.reading import find_files, survey
 from ewabeam_jobs.summary import Summary
 from ewabeam_jobs.writing.output import Output
 
 
 def run_batch(args: Namespace) -> Summary:
+    try:
+        return _run(args, every_field=False)
+    except LaterFields:
+        console.note("starting again, with the fields that show only late in the input")
+    return _run(args, every_field=True)
+
+
+def _run(args: Namespace, every_field: bool) -> Summary:
     output = Output.of(args.output, args.format, args.rejects)
     reading = flags.read_options(args, typed_times=output.form == "parquet")
     files = find_files(args.input)
     output.check(file.path for file in files)
-    layout = survey(files, reading)
+    layout = survey(files, reading, every_field=every_field or args.runner != "local")
     options = flags.fold_options(args, layout)
     console.note(layout.describe())
     if args.runner != "local":
@@ -34,7 +42,7 @@ def run_batch(args: Namespace) -> Summary:
             keep = stack.enter_context(batch_state(args, options, layout, files))
         schema = pa.schema([*layout.schema, *stat_fields(options)])
         with output.staged() as draft:
-            fold = FileFold(files, layout, options, draft, args.strict)
+            fold = FileFold(files, layout, options, draft, args.strict, not every_field)
             _, series, summary = fold.into(lambda: draft.writer(schema, options))
         if keep:
             keep(series)

@@ -37,6 +37,10 @@ class _Target(Protocol):
 Target = TypeVar("Target", bound=_Target)
 
 
+class LaterFields(Exception):
+    """The input has JSON fields that its layout lacks."""
+
+
 class _OutOfOrder(Exception):
     pass
 
@@ -64,6 +68,7 @@ class FileFold:
     options: Options
     draft: Draft  # takes the rejects and the spill files
     strict: bool
+    stops_at_later_fields: bool = False
 
     def into(
         self, open_target: Callable[[], AbstractContextManager[Target]]
@@ -112,6 +117,8 @@ class FileFold:
             self.draft.rejects.open("wb") as rejects,
         ):
             for rows in read_files(self.files, self.layout):
+                if rows.new_fields and self.stops_at_later_fields:
+                    raise LaterFields
                 if rows.rejects and self.strict:
                     raise DataError(f"{rows.rejects[0]} (--strict)")
                 checks.see(rows)

@@ -12,7 +12,8 @@ from ewabeam.arrays import binary_parts, from_bytes
 from ewabeam.columns import visible
 from ewabeam.options import is_hidden
 from ewabeam.threads import map_ahead
-from ewabeam_jobs.writing.cells import csv_cells, join, json_cells
+from ewabeam_jobs.writing.cells import csv_cells, json_cells
+from ewabeam_jobs.writing.weaving import weave
 
 _CHUNK_ROWS = 1 << 15  # small enough that a chunk's text stays in the processor's cache
 
@@ -39,7 +40,7 @@ def _lines(parts: list[pa.Array | bytes], ending: bytes) -> pa.Array:
     for is_literal, group in groupby(parts, lambda part: isinstance(part, bytes)):
         run = list(group)
         merged += [b"".join(run)] if is_literal else run
-    lines = join(*merged, *[b""] * (len(merged) == 1))
+    lines = weave(merged)
     offsets, _ = binary_parts(lines)
     np.frombuffer(lines.buffers()[2], np.uint8)[offsets[1:] - len(ending)] = ending[0]
     return lines

@@ -1,0 +1,72 @@
+"""Joining columns of text into rows. Arrow's own join takes three times as long."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from ewabeam.arrays import Numbers, binary_parts, empty, from_parts
+from ewabeam.compiling import kernel
+
+_STRIDE = 32  # bytes copied at once; the next cell overwrites what goes past this one's end
+
+
+def _define_copy(context: Any, target: Any, to: Any, source: Any, start: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        into, out_of = (
+            builder.gep(context.make_array(kind)(context, builder, array).data, [place])
+            for kind, array, place in zip(
+                signature.args[::2], arguments[::2], arguments[1::2], strict=True
+            )
+        )
+        cgutils.raw_memcpy(builder, into, out_of, context.get_constant(types.intp, _STRIDE), 1)
+
+    return types.void(target, types.intp, source, types.intp), generate
+
+
+_copy_stride = intrinsic(_define_copy)
+
+
+def weave(parts: list[pa.Array | bytes]) -> pa.Array:
+    """For each row, its cell of every array and the bytes between them. No cell is null."""
+    rows = next(len(part) for part in parts if not isinstance(part, bytes))
+    starts = empty((len(parts), rows + 1), np.int64)
+    widths = np.full(len(parts), -1)  # of the parts that are the same in every row
+    contents: list[Numbers] = []
+    size = total = 0
+    for place, part in enumerate(parts):
+        if isinstance(part, bytes):
+            contents.append(np.frombuffer(part, np.uint8))
+            starts[place, 0], widths[place] = size, len(part)
+            total += len(part) * rows
+        else:
+            offsets, data = binary_parts(part)
+            contents.append(data[offsets[0] : offsets[-1]])
+            np.add(offsets, size - offsets[0], out=starts[place])
+            total += len(contents[-1])
+        size += len(contents[-1])
+    source, target = empty((size + _STRIDE,), np.uint8), empty((total + _STRIDE,), np.uint8)
+    np.concatenate(contents, out=source[:size])
+    ends = empty((rows + 1,), np.int64)
+    _weave(source, starts, widths, target, ends)
+    return from_parts(ends, target)
+
+
+@kernel
+def _weave(
+    source: Numbers, starts: Numbers, widths: Numbers, target: Numbers, ends: Numbers
+) -> None:
+    ends[0] = at = 0
+    for row in range(len(ends) - 1):
+        for place in range(len(widths)):
+            start, width = starts[place, 0], widths[place]
+            if width < 0:
+                start = starts[place, row]
+                width = starts[place, row + 1] - start
+            for done in range(0, width, _STRIDE):
+                _copy_stride(target, at + done, source, start + done)
+            at += width
+        ends[row + 1] = at
