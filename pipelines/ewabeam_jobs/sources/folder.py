@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from ewabeam.errors import DataError
 from ewabeam.store import Store
 from ewabeam_jobs import console
+from ewabeam_jobs.reading.clock_changes import ClockChanges
 from ewabeam_jobs.reading.files import InputFile
 from ewabeam_jobs.reading.reader import read_files
 from ewabeam_jobs.reading.rows import NoRows, Rows
@@ -99,11 +100,19 @@ class FolderSource(Source):
     def _judge(self, stretch: Stretch) -> bool | None:
         if not self._settle([stretch]):
             return None
-        return self._is_new(read_files([stretch], self._layouts.layout))
+        return self._is_new(self._rows([stretch]))
+
+    def _rows(self, stretches: list[Stretch]) -> Iterator[Rows]:
+        def inputs() -> list[InputFile]:
+            known = [file for file in list(self.watch.known.values()) if file.present]
+            return [*(InputFile(f.path, f.stamp.size) for f in known), *(s.file for s in stretches)]
+
+        layout = self._layouts.layout
+        return read_files(stretches, layout, ClockChanges(layout, inputs))
 
     def _read(self, found: Findings) -> Iterator[Rows]:
         try:
-            yield from read_files(found.stretches, self._layouts.layout)
+            yield from self._rows(found.stretches)
         except DataError:
             self._check_unmoved(found)
             if not self._find_unreadable(found):
@@ -129,7 +138,7 @@ class FolderSource(Source):
         before = len(self.watch.problems)
         for stretch in found.stretches:
             try:
-                for _ in read_files([stretch], self._layouts.layout):
+                for _ in self._rows([stretch]):
                     pass
             except DataError as error:
                 stamp = found.updates[found.numbers[stretch.file.path]].stamp

@@ -105,7 +105,8 @@ class _Poll:
             for path, problem in watch.problems.items()
             if path in listing and listing[path][1] == problem[0]
         }
-        unknown = [item for item in listing.values() if not self._try(self._follow, *item)]
+        touched = [item for path, item in listing.items() if not self._is_untouched(path, item[1])]
+        unknown = [item for item in touched if not self._try(self._follow, *item)]
         # Renamed files come first: a new file under an old name may be waiting for that name.
         fresh = [item for item in unknown if not self._try(self._recognise, *item)]
         continued = len(self._found.stretches)
@@ -128,23 +129,23 @@ class _Poll:
                 self._watch.problems[absolute(file.path)] = stamp, str(error)
             return True
 
+    def _is_untouched(self, path: str, stamp: Stamp) -> bool:
+        number = self._at.get(path, 0)
+        known = self._watch.known.get(number)
+        if known and known.whole and known.stamp == stamp:
+            self._strays.remove(number)
+            return True
+        return path in self._watch.problems
+
     def _follow(self, file: InputFile, stamp: Stamp) -> bool:
         """Takes what was appended to a known file."""
-        path = absolute(file.path)
-        number = self._at.get(path)
-        known = self._watch.known[number] if number else None
-        if path in self._watch.problems:
-            return True
-        if not (number and known):
+        if (number := self._at.get(absolute(file.path))) is None:
             return False
-        if known.stamp != stamp or not known.whole:
-            content = Content(file, self._watch.options)
-            if not self._watch.still_holds(content, number, stamp):
-                return False
-            self._strays.remove(number)
-            self._take(content, stamp, known.digest, number)
-        self._strays.discard(number)
-        return True
+        content = Content(file, self._watch.options)
+        if not self._watch.still_holds(content, number, stamp):
+            return False
+        self._strays.remove(number)
+        return self._take(content, stamp, self._watch.known[number].digest, number)
 
     def _recognise(self, file: InputFile, stamp: Stamp) -> bool:
         """Takes the rest of a known file that has a new name."""
