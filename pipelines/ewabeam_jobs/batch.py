@@ -26,13 +26,13 @@ def _run(args: Namespace, every_field: bool) -> Summary:
     reading = flags.read_options(args, typed_times=output.form == "parquet")
     files = find_files(args.input)
     output.check(file.path for file in files)
-    layout = survey(files, reading, every_field=every_field or args.runner != "local")
+    layout = survey(files, reading, every_field=every_field)
     options = flags.fold_options(args, layout)
     console.note(layout.describe())
     if args.runner != "local":
         from ewabeam_jobs.cluster import batch as on_cluster
 
-        return on_cluster.run(args, files, layout, options)
+        return on_cluster.run(args, files, layout, options, not every_field)
 
     with ExitStack() as stack:
         keep = None

@@ -207,6 +207,8 @@ def workbook(path, sheets):
     """The least that makes an .xlsx file. Style 1 is a date."""
 
     def cell(value):
+        if isinstance(value, bytes):
+            return value.decode()
         if isinstance(value, str):
             return f'<c t="inlineStr"><is><t>{value}</t></is></c>'
         return f'<c s="{int(value > 40000)}"><v>{value}</v></c>'
@@ -247,6 +249,15 @@ def test_workbooks(tmp_path, save):
     assert read(path, key="id", sheet="log").values == [1.234, 2]
     with pytest.raises(DataError, match=r"c\.xlsx"):
         read(save(path.read_bytes()[:200], "c.xlsx"))
+
+
+def test_error_cells_and_stray_cells_in_a_workbook(tmp_path):
+    rows = [["v"], [1], [b'<c t="e"><v>#DIV/0!</v></c>'], [2], [b'<c r="ALL90000" s="1"/>']]
+    result = read(workbook(tmp_path / "a.xlsx", {"Log": rows}))
+    assert (result.values, result.rejected) == ([1, None, 2], [3])
+    rows[-1] = [b'<c r="ALL90000"><v>1</v></c>']
+    with pytest.raises(DataError, match="row 90,000 and column 1,000"):
+        read(workbook(tmp_path / "b.xlsx", {"Log": rows}))
 
 
 def test_reading_ahead_stops_with_its_reader(save, small_blocks, monkeypatch):

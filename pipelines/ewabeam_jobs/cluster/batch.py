@@ -30,8 +30,10 @@ from ewabeam_jobs.cluster.batch_steps import (
     split_file,
 )
 from ewabeam_jobs.cluster.runners import launch
+from ewabeam_jobs.folding import LaterFields
 from ewabeam_jobs.reading import Checks, InputFile, Layout, file_kind
 from ewabeam_jobs.reading.containers import container_of
+from ewabeam_jobs.reading.files import absolute_file
 from ewabeam_jobs.reading.tables import parquet_footer
 from ewabeam_jobs.summary import Summary
 from ewabeam_jobs.writing.output import Draft, Output
@@ -44,7 +46,13 @@ _BUCKETS_PER_WORKER = 16
 _PACKING = 10
 
 
-def run(args: Namespace, files: list[InputFile], layout: Layout, options: Options) -> Summary:
+def run(
+    args: Namespace,
+    files: list[InputFile],
+    layout: Layout,
+    options: Options,
+    stops_at_later_fields: bool,
+) -> Summary:
     output = Output.of(args.output, args.format, args.rejects)
     with ExitStack() as stack:
         keep = None
@@ -63,12 +71,17 @@ def run(args: Namespace, files: list[InputFile], layout: Layout, options: Option
                     buckets=buckets,
                     files=len(files),
                     strict=args.strict,
+                    zoned_inputs=tuple(
+                        map(absolute_file, files if layout.options.timezone else ())
+                    ),
                 )
                 name = f"--job_name=ewabeam-batch-{uuid.uuid4().hex[:12]}"
                 pipeline = beam.Pipeline(options=cluster.options(name))
                 _build(pipeline, job, files, keep is not None)
                 cluster.finish(pipeline)
             reports = job.load_reports()
+            if stops_at_later_fields and any(r.checks and r.checks.new_fields for r in reports):
+                raise LaterFields
             summary = _account(job, reports, draft)
             _assemble(job, [report for report in reports if report.part], draft)
             series = _series(job, reports)

@@ -23,7 +23,7 @@ from ewabeam.errors import DataError, EwabeamError
 from ewabeam.keys import KeyIndex, key_bytes
 from ewabeam.options import Options
 from ewabeam.series import Folded, SeriesTable, stat_fields
-from ewabeam_jobs.reading import Checks, InputFile, Layout, Piece, pieces, read_piece
+from ewabeam_jobs.reading import Checks, ClockChanges, InputFile, Layout, Piece, pieces, read_piece
 from ewabeam_jobs.reading.files import is_url
 from ewabeam_jobs.summary import Summary
 from ewabeam_jobs.writing import open_writer
@@ -52,6 +52,7 @@ class Job:
     buckets: int
     files: int
     strict: bool
+    zoned_inputs: tuple[InputFile, ...] = ()  # with --timezone, a file may need the ones before it
 
     @property
     def schema(self) -> pa.Schema:
@@ -92,12 +93,13 @@ class ReadPieces(beam.DoFn):
 
     def start_bundle(self) -> None:
         self._checks = Checks(self._job.layout)
+        self._clock = ClockChanges(self._job.layout, lambda: self._job.zoned_inputs)
         self._report = Report(checks=self._checks)
 
     def process(self, element: tuple[int, str, Piece]) -> Iterator[tuple[int, pa.RecordBatch]]:
         job, report = self._job, self._report
         place, source, piece = element
-        for rows in read_piece(piece, job.layout):
+        for rows in read_piece(piece, job.layout, self._clock):
             rows.rejects = [replace(reject, source=source) for reject in rows.rejects]
             if rows.rejects:
                 if job.strict:

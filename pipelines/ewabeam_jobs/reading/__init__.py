@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from ewabeam_jobs.reading.blocks import Position as Position
     from ewabeam_jobs.reading.checks import Checks as Checks
+    from ewabeam_jobs.reading.clock_changes import ClockChanges as ClockChanges
     from ewabeam_jobs.reading.files import InputFile as InputFile
     from ewabeam_jobs.reading.files import find_files as find_files
     from ewabeam_jobs.reading.layout import Layout as Layout
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
 _NAMES = {
     "blocks": ["Position"],
     "checks": ["Checks"],
+    "clock_changes": ["ClockChanges"],
     "files": ["InputFile", "find_files"],
     "layout": ["Layout"],
     "options": ["ReadOptions"],

@@ -35,15 +35,15 @@ class Checks:
         self._examples: dict[str | None, Reject] = {}
         self._suspects = Counter[tuple[str, float]]()
         self._ranges: dict[str, tuple[float, float]] = {}  # of the readings that are not suspect
-        self._new_fields: set[str] = set()
+        self.new_fields: set[str] = set()
         self._series = _SeriesWatch(layout)
 
     def see(self, rows: Rows) -> None:
         self._read += rows.read
         self._kept += rows.batch.num_rows
         self._unreadable.update(rows.unreadable)
-        if len(self._new_fields) < 100:
-            self._new_fields |= rows.new_fields
+        if len(self.new_fields) < 100:
+            self.new_fields |= rows.new_fields
         for reject in rows.rejects[:1000]:
             named = (name for name in rows.unreadable if f"in {quoted(name)}" in reject.reason)
             self._examples.setdefault(next(named, "") if reject.kept else None, reject)
@@ -58,7 +58,7 @@ class Checks:
         self._kept += other._kept
         self._unreadable += other._unreadable
         self._suspects += other._suspects
-        self._new_fields |= other._new_fields
+        self.new_fields |= other.new_fields
         self._examples = other._examples | self._examples
         for name, (low, high) in other._ranges.items():
             lowest, highest = self._ranges.get(name, (low, high))
@@ -91,8 +91,8 @@ class Checks:
             for (name, marker), count in self._suspects.items()
             if self._stands_apart(name, marker)
         ]
-        if self._new_fields:
-            fields = listed(sorted(self._new_fields))
+        if self.new_fields:
+            fields = listed(sorted(self.new_fields))
             notes.append(f"the output has no column for the later field {fields}")
         return notes
 

@@ -33,7 +33,7 @@ _FITS = {
 def columns_of(cells: Cells) -> dict[str, pa.Array]:
     """A source's columns by name, with those that its folders' names give."""
     names = [name.strip("_") if is_hidden(name) else name for name in cells.batch.schema.names]
-    columns = dict(zip(names, cells.batch.columns, strict=True))
+    columns = dict(zip(names, map(_without_views, cells.batch.columns), strict=True))
     if len(columns) < len(names):
         twice = next(name for name in names if names.count(name) > 1)
         raise DataError(f"{cells.source} has two columns named {quoted(twice)}")
@@ -42,6 +42,13 @@ def columns_of(cells: Cells) -> dict[str, pa.Array]:
             rows = cells.batch.num_rows
             columns.setdefault(name, repeated(text, rows) if text else pa.nulls(rows, pa.string()))
     return columns
+
+
+def _without_views(column: pa.Array) -> pa.Array:
+    """Polars writes its categories as string views, which Arrow cannot decode."""
+    if pa.types.is_dictionary(column.type) and column.type.value_type == pa.string_view():
+        return pa.DictionaryArray.from_arrays(column.indices, column.dictionary.cast(pa.string()))
+    return column
 
 
 def find_name(name: str, names: Sequence[str]) -> str:
@@ -66,9 +73,7 @@ def aligned(cells: Cells, names: list[str], first_source: str) -> dict[str, pa.A
     lacking = [name for name in names if found[name] not in columns]
     if lacking or len(columns) > len(names):
         extra = [name for name in columns if name not in found.values()]
-        faults = [f"lacks {listed(lacking)}"] * bool(lacking) + [f"adds {listed(extra)}"] * bool(
-            extra
-        )
+        faults = [f"{verb} {listed(n)}" for verb, n in (("lacks", lacking), ("adds", extra)) if n]
         raise DataError(
             f"the columns of {cells.source} differ from those of {first_source}: "
             f"it {' and '.join(faults)}"

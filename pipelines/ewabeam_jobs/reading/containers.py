@@ -73,7 +73,7 @@ def container_of(path: str, options: ReadOptions) -> Container:
         raise DataError(f"{path} is a compressed table, not text: unpack it first")
     encoding = _marked(head, _BYTE_ORDER_MARKS) or options.encoding or "utf-8"
     start = "".join(head.decode(encoding, "replace").lstrip("\ufeff").split())
-    return Container("array" if start.startswith("[{") else "text", compression, encoding)
+    return Container("array" if start.startswith(("[{", "[[{")) else "text", compression, encoding)
 
 
 def _marked(head: bytes, marks: dict[bytes, str]) -> str | None:
@@ -126,6 +126,8 @@ def _whole(stream: Any, path: str) -> bytes:
 @lru_cache(maxsize=1)  # the survey and the reading both ask
 def _array_as_lines(text: str, path: str) -> bytes:
     try:
-        return b"".join(orjson.dumps(item) + b"\n" for item in orjson.loads(text))
+        # Home Assistant gives one array for each sensor, all in an outer one.
+        groups = (item if isinstance(item, list) else [item] for item in orjson.loads(text))
+        return b"".join(orjson.dumps(item) + b"\n" for group in groups for item in group)
     except (orjson.JSONDecodeError, orjson.JSONEncodeError) as error:
         raise DataError(f"{path} starts as a JSON array but is not one: {error}") from None

@@ -9,9 +9,9 @@ import pyarrow.csv as arrow_csv
 
 from ewabeam.arrays import one_array
 from ewabeam_jobs.reading.blocks import START, Block, is_garbled
-from ewabeam_jobs.reading.dialect import SPACES, Dialect, split_rows
+from ewabeam_jobs.reading.dialect import SPACES, Dialect, split_line, split_rows
 from ewabeam_jobs.reading.rows import Cells, Reject
-from ewabeam_jobs.reading.texts import PADDING, is_blank, text_array, trimmed
+from ewabeam_jobs.reading.texts import PADDING, is_blank, repeated, text_array, trimmed
 
 GARBLED = "it is not valid text; if the file is not UTF-8, give --encoding"
 
@@ -20,7 +20,11 @@ def quick_cells(block: Block, dialect: Dialect) -> Cells | None:
     """The cells of a block in which every line is a regular row or a plain reject, else None."""
     if dialect.delimiter == SPACES or not block.is_utf8() or _quotes_are_odd(block, dialect):
         return None
-    fields = [str(index) for index in range(len(dialect.names))]
+    width = len(dialect.names)
+    if dialect.shortest:
+        first = block.data.partition(b"\n")[0].decode()
+        width = min(width, max(dialect.shortest, len(split_line(first, dialect.delimiter))))
+    fields = [str(index) for index in range(width)]
     misfits: list[int] = []
 
     def set_aside(row: arrow_csv.InvalidRow) -> str:
@@ -43,6 +47,7 @@ def quick_cells(block: Block, dialect: Dialect) -> Cells | None:
     except pa.ArrowInvalid:
         return None
     columns = [one_array(column) for column in table.columns]
+    columns += [repeated("", table.num_rows) for _ in dialect.names[width:]]
     unnamed = (column for column, name in zip(columns, dialect.names, strict=True) if not name)
     one_row_a_line = table.num_rows + len(misfits) == block.line_count
     if not one_row_a_line or not all(is_blank(column).all() for column in unnamed):
@@ -93,6 +98,8 @@ def careful_cells(block: Block, dialect: Dialect) -> Cells:
             cells[clock - 1 : clock + 1] = [" ".join(cells[clock - 1 : clock + 1])]
         if not "".join(cells).strip(PADDING + "\x1a"):
             continue
+        if dialect.shortest and len(cells) >= dialect.shortest:
+            cells += [""] * (needed - len(cells))
         if garbled and any(map(is_garbled, cells)):
             reason = GARBLED
         elif len(cells) < needed or any(cell.strip(PADDING) for cell in cells[width:]):

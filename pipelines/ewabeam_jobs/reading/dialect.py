@@ -25,6 +25,7 @@ class Dialect:
     padded: bool = False  # spaces around cells are layout, not content
     clock_field: int | None = None  # under SPACES, this field is the clock of the date before it
     preamble: str = ""  # a digest of the bytes before `start`
+    shortest: int | None = None  # most rows have only so many fields: the rest count as empty
 
     def describe(self) -> str:
         named = {",": "commas", ";": "semicolons", "\t": "tabs", SPACES: "spaces"}
@@ -37,6 +38,8 @@ class Dialect:
             parts.append(f"header on line {self.header_line}")
         if self.start.line != (self.header_line or 0):
             parts.append(f"data from line {self.start.line + 1}")
+        if self.shortest:
+            parts.append(f"rows may end after field {self.shortest} of {len(self.names)}")
         return ", ".join(parts)
 
 

@@ -31,6 +31,10 @@ def is_url(path: str) -> bool:
     return "://" in path and re.match(r"[A-Za-z][A-Za-z0-9+.-]+://", path) is not None
 
 
+def absolute_file(file: InputFile) -> InputFile:
+    return file if is_url(file.path) else file._replace(path=os.path.abspath(file.path))
+
+
 def find_files(inputs: Iterable[str | os.PathLike[str]], needed: bool = True) -> list[InputFile]:
     """The files that `inputs` name, each once, in name order.
 

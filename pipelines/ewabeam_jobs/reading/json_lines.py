@@ -263,9 +263,8 @@ def record_cells(
             continue
         rows.append(row)
         taken.append(at)
-        if values:
-            new_fields.update(new[:10])
-        elif new:
+        new_fields.update(new[:10])
+        if new and not values:
             reason = f"the output has no column for {listed(new)}; add it with --columns"
             rejects.append(Reject(source, int(numbers[at]), reason, raw_text(text), kept=True))
     columns = [

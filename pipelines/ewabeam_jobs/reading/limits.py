@@ -10,6 +10,7 @@ COLUMNS = 10_000
 JSON_DEPTH = 32
 LINES_PER_ROW = 200  # a quote that stays open for longer is a stray one
 WHOLE_FILE_BYTES = 256 * MIB  # a workbook (unpacked) or a JSON array, which are read in one go
+SHEET_CELLS = 20_000_000  # from A1 to the last filled row and column; each takes memory
 
 HEAD_BYTES = MIB // 8  # where the header is looked for
 SAMPLE_BYTES = MIB // 4

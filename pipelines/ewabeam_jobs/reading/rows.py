@@ -74,7 +74,7 @@ class Rows:
     rejects: list[Reject]
     bytes_read: int = 0
     unreadable: dict[str, int] = field(default_factory=dict)  # cells, by value column
-    new_fields: frozenset[str] = frozenset()  # of messages, that the layout has no column for
+    new_fields: frozenset[str] = frozenset()  # of JSON, that the layout has no column for
 
     @property
     def read(self) -> int:

@@ -12,12 +12,13 @@ from ewabeam.errors import DataError
 from ewabeam_jobs.reading import limits, tables
 from ewabeam_jobs.reading.blocks import Block, Position
 from ewabeam_jobs.reading.dialect import Dialect
-from ewabeam_jobs.reading.files import InputFile, blaming, open_file
+from ewabeam_jobs.reading.files import InputFile, blaming, folder_columns, open_file
 from ewabeam_jobs.reading.forms import cells_of
 from ewabeam_jobs.reading.json_lines import JsonShape, find_shape, parse_record
 from ewabeam_jobs.reading.options import ReadOptions
 from ewabeam_jobs.reading.rows import Cells, NoRows
 from ewabeam_jobs.reading.splitting import Piece, Stretch, blocks_of, tasks_of, whole_piece
+from ewabeam_jobs.reading.texts import folded
 
 _FILES = 8
 _PROBES = 12
@@ -34,11 +35,16 @@ class Sample:
     certain_marks: bool = False  # the numbers were never text: no decimal comma
 
 
-def sample_files(files: Sequence[InputFile], options: ReadOptions) -> Sample:
+def sample_files(files: Sequence[InputFile], options: ReadOptions, every_field: bool) -> Sample:
     chosen = list(_chosen_pieces(files, options))
     blocks = [_text_blocks(piece, options, piece is chosen[0]) for piece in chosen]
     in_json = [b for p, found in zip(chosen, blocks, strict=True) if _is_json(p) for b in found]
     shape = shape_of(in_json, options) if in_json else None
+    named = set(map(folded, options.named_columns())) - set(
+        map(folded, folder_columns(chosen[0].file.path))
+    )
+    if shape and (every_field or not named <= set(map(folded, shape.names))):
+        shape = _with_later_fields(shape, files, options)
     parts: list[Cells] = []
     for piece, found in zip(chosen, blocks, strict=True):
         if piece.form:
@@ -76,6 +82,23 @@ def shape_of(blocks: Sequence[Block], options: ReadOptions) -> JsonShape:
         except ValueError as error:
             reason = str(error)
         raise DataError(f"{blocks[0].source} needs one JSON object a line; of its first, {reason}")
+    return shape
+
+
+def _with_later_fields(
+    shape: JsonShape, files: Sequence[InputFile], options: ReadOptions
+) -> JsonShape:
+    for piece in filter(_is_json, _pieces_with_rows(files, options)):
+        for block in blocks_of(piece, options, limits.MIB):
+            parts = cells_of(block, shape, piece.container.text_encoding)
+            lines = (
+                reject.raw.encode() for part in parts for reject in part.rejects if reject.kept
+            )
+            known = set(map(folded, shape.names))
+            later = [field for field in find_shape(lines).fields if folded(field.name) not in known]
+            if later:
+                shape = JsonShape((*shape.fields, *later))
+                limits.check_columns(len(shape.fields), piece.file.path)
     return shape
 
 

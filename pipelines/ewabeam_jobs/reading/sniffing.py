@@ -16,7 +16,9 @@ from ewabeam_jobs.reading.options import ReadOptions
 from ewabeam_jobs.reading.rows import NoRows
 from ewabeam_jobs.reading.texts import PADDING, folded
 
-TIME_WORD = re.compile(r"time|date|stamp|epoch|datum|zeit|fecha|(^|[^a-z])(ts|dt|at)$", re.I)
+TIME_WORD = re.compile(
+    r"time|date|stamp|epoch|datum|zeit|fecha|created|recorded|(^|[^a-z])(ts|dt|at)$", re.I
+)
 _DELIMITERS = ("\t", ";", ",", "|", SPACES, ONE_COLUMN)  # ties go to the earlier
 _HEADER_ROWS = 100
 _UNIT_ROWS = 4
@@ -52,12 +54,16 @@ class _Candidate(Grid):
         """How much the file looks like a table under this delimiter."""
         if not self.body or (self.width == 1 and self.delimiter != ONE_COLUMN):
             return -1
+        if self.width == 1 and self.kinds == [TIME] and "," in self.body[0].cells[0]:
+            return 0  # in 13:05:09,20 the 20 is a reading, and no fraction of a second
         typed = sum(row.typed for row in self.body) / len(self.body) / min(self.width, JUDGED_CELLS)
         if not typed or self.width > limits.COLUMNS:
             return typed + 0.01 * (self.width > 1)
         score = self.regularity * (1 + typed)
         if header := self.header:
-            score += 0.6 * self._fits(header) + (bool(self.wanted) and self._has_wanted(header))
+            ends_early = self.delimiter != SPACES and len(header.fields) > self.width > 1
+            score += 0.6 * (self._fits(header) or ends_early)
+            score += bool(self.wanted) and self._has_wanted(header)
         if self.delimiter != SPACES:
             return score
         # Spaces split every date from its clock, so they must win clearly.
@@ -165,6 +171,7 @@ class _Candidate(Grid):
     def dialect(self, source: str) -> Dialect:
         names, clock_field = self._field_names(source)
         fields = [field for row in self.body for field in row.fields]
+        is_short = any(names[self.width :]) and self.delimiter != SPACES
         return Dialect(
             self.delimiter,
             names,
@@ -172,6 +179,7 @@ class _Candidate(Grid):
             header_line=self.header.end if self.header else None,
             padded=sum(field != field.strip(" ") for field in fields) >= len(self.body) / 2,
             clock_field=clock_field,
+            shortest=self.width if is_short else None,
         )
 
     def _field_names(self, source: str) -> tuple[tuple[str, ...], int | None]:
@@ -181,7 +189,8 @@ class _Candidate(Grid):
         if len(names) == self.width - 1 < self.used and not clock_field and self.has_row_numbers():
             names = ["", *names]
         width, data = self.width - bool(clock_field), self.rows[self.first :]
-        if any(names[width:]) and any(len(row.fields) == len(names) for row in data):
+        some_full = any(len(row.fields) == len(names) for row in data)
+        if any(names[width:]) and (some_full or self._may_end_early(names)):
             width = len(names)
         elif len(names) < self.used - bool(clock_field) or any(names[width:]):
             raise self._wrong_count(len(names), width, source)
@@ -191,6 +200,19 @@ class _Candidate(Grid):
             if not name and any(fields[index].strip(PADDING) for fields in rows):
                 names[index] = f"column_{index + 1}"
         return _distinct(names), clock_field
+
+    def _may_end_early(self, names: list[str]) -> bool:
+        """Loggers leave out the fields of rare events. But no name may have slipped sideways."""
+        if self.delimiter == SPACES or self.options.columns or not self.header:
+            return False
+        # An unquoted "Time, UTC" or "Temp (in,out)" is one name that looks like two.
+        spaced = {field.startswith(" ") for field in self.header.fields[1:] if field}
+        split = len(spaced) > 1 or any(name.count("(") != name.count(")") for name in names)
+        dated = [name for name, kind in zip(names, self.kinds, strict=False) if kind == TIME]
+        slipped = any(map(TIME_WORD.search, names)) and not all(map(TIME_WORD.search, dated))
+        slipped |= {"date", "time"} <= set(map(folded, names)) and len(dated) == 1
+        needed = self.wanted & set(map(folded, names[self.width :]))
+        return not (split or slipped or (needed and self.wanted != set(map(folded, names))))
 
     def _wrong_count(self, names: int, fields: int, source: str) -> Exception:
         counts = f"{names} columns, but the rows of {source} have {fields} fields"

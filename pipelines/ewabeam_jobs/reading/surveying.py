@@ -32,14 +32,20 @@ _NARROW = (pa.types.is_integer, pa.types.is_float32, pa.types.is_null)
 
 
 def survey(
-    files: Sequence[InputFile], options: ReadOptions, earlier: Layout | None = None
+    files: Sequence[InputFile],
+    options: ReadOptions,
+    earlier: Layout | None = None,
+    every_field: bool = False,
 ) -> Layout:
-    """The layout of `files`. Formats that an `earlier` run settled are kept where they fit."""
+    """The layout of `files`. Formats that an `earlier` run settled are kept where they fit.
+
+    With `every_field`, all JSON is read for the fields that a sample would miss.
+    """
     if options.key_from_message:
         raise UsageError("--key-from-message needs Kafka or MQTT; for files use --key-from-file")
     if not files:
         raise NoRows("the input holds no files")
-    return survey_sample(sample_files(files, options), options, earlier, judge=True)
+    return survey_sample(sample_files(files, options, every_field), options, earlier, judge=True)
 
 
 def survey_sample(
@@ -147,7 +153,7 @@ class _Survey:
             return named  # the pattern follows the order given
         if len(named) > 1:
             named = time_survey.in_reading_order(named, self.columns)
-        return time_survey.with_half_of_day(named, free)
+        return time_survey.with_qualifier(named, free)
 
     def _value_columns(self, named: tuple[str, ...], taken: set[str]) -> tuple[str, ...]:
         for name in named:
@@ -158,8 +164,10 @@ class _Survey:
             return named
         taken = taken | set(self.names[self.sample.parts[0].batch.num_columns :])  # folders' names
         numeric = [name for name in self.names if name not in taken and self._is_numeric(name)]
-        if self.sample.dialect and self.sample.dialect.header_line and len(numeric) > 1:
-            numeric = [name for name in numeric if name != "column_1"]  # a data frame's index
+        if len(numeric) > 1:  # a data frame's index is no reading
+            headed = self.sample.dialect and self.sample.dialect.header_line
+            index = {"index_level_0", "Unnamed: 0", *(["column_1"] if headed else [])}
+            numeric = [name for name in numeric if name not in index]
         if not numeric and not named:
             raise UsageError(
                 f"no column of numbers is left among {listed(self.names)}: give --value"

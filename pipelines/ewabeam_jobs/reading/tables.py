@@ -6,6 +6,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from ewabeam.errors import DataError
 from ewabeam_jobs.reading import limits
 from ewabeam_jobs.reading.files import InputFile, blaming, open_file
 from ewabeam_jobs.reading.rows import Cells
@@ -68,7 +69,7 @@ def parquet_cells(
 def arrow_cells(file: InputFile) -> Iterator[Cells]:
     with blaming(file.path), open_file(file.path) as stream:
         before = counted = 0
-        for whole in _ipc_batches(stream):
+        for whole in _ipc_batches(stream, file.path):
             limits.check_columns(len(whole.schema.names), file.path)
             whole.validate(full=True)  # the format itself checks no offset
             for start in range(0, whole.num_rows, limits.BATCH_ROWS):
@@ -78,13 +79,19 @@ def arrow_cells(file: InputFile) -> Iterator[Cells]:
                 before, counted = before + batch.num_rows, counted + size
 
 
-def _ipc_batches(stream: Any) -> Iterator[pa.RecordBatch]:
+def _ipc_batches(stream: Any, path: str) -> Iterator[pa.RecordBatch]:
     is_file = stream.read(6) == b"ARROW1"
     stream.seek(0)
-    if is_file:
-        reader = pa.ipc.open_file(stream)
-        return (reader.get_batch(index) for index in range(reader.num_record_batches))
-    return (batch for batch in pa.ipc.open_stream(stream))
+    try:
+        if is_file:
+            reader = pa.ipc.open_file(stream)
+            yield from map(reader.get_batch, range(reader.num_record_batches))
+        else:
+            yield from pa.ipc.open_stream(stream)
+    except MemoryError as error:  # Arrow allocates whatever length the file states
+        raise DataError(
+            f"{path} is damaged, or holds a batch that is too large to load: {error}"
+        ) from None
 
 
 def _cells(batch: pa.RecordBatch, file: InputFile, before: int, size: int) -> Cells:

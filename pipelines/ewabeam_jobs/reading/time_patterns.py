@@ -13,7 +13,21 @@ from ewabeam.durations import SECOND
 from ewabeam.errors import UsageError
 from ewabeam_jobs.reading.texts import content, is_blank, nulled
 
-_MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
+# In English, German, French, Spanish, Italian, Portuguese and Dutch.
+_MONTHS = [
+    "jan[a-z]{0,4}|jän(?:ner)?|ene(?:ro)?|gen(?:naio)?",
+    "feb[a-z]{0,5}|f[eé]v(?:r|rier|ereiro)?",
+    "mar[a-zç]{0,2}|märz?|mrz|mrt|maart",
+    "apr[a-z]{0,3}|avr(?:il)?|abr(?:il)?",
+    "ma[iy]o?|mag(?:gio)?|mei",
+    "jun[a-z]{0,2}|juin|giu(?:gno)?",
+    "jul[a-z]{0,2}|juil(?:l|let)?|lug(?:lio)?",
+    "aug[a-z]{0,5}|ao[uû]t|ago(?:sto)?",
+    "sep[a-z]{0,7}|set(?:tembre|embro)?",
+    "o[ck]t[a-z]{0,4}|ott(?:obre)?|out(?:ubro)?",
+    "nov[a-z]{0,6}",
+    "(?:de[cz]|déc|dic)[a-z]{0,6}",
+]
 # Only names that mean one thing the world over: CST, IST and BST do not.
 _ZONE_HOURS = {
     **dict.fromkeys(["", "z", "utc", "gmt", "wet"], 0),
@@ -33,7 +47,9 @@ _ZONE_HOURS = {
     "pdt": -7,
 }
 
-_MONTH_NAME = f"(?:{'|'.join(_MONTHS)})[a-z]{{0,6}}"
+SHIFTING_ZONE = "(?i)^(ces?t|ees?t|wes?t|ae[sd]t|[emp][sd]t)$"
+
+_MONTH_NAME = f"(?:{'|'.join(_MONTHS)})"
 _WEEKDAY = r"(?:mon|tue|wed|thu|fri|sat|sun)[a-z]{0,6}"
 _YEAR, _SHORT_YEAR, _ANY_YEAR = (rf"(?P<year>{d})" for d in (r"\d{4}", r"\d\d", r"\d{4}|\d\d"))
 _MONTH = rf"(?P<month>\d\d?|{_MONTH_NAME})"
@@ -43,16 +59,17 @@ _FRACTION = r"(?P<fraction>\d{1,9})\d*"
 _HALF = r"(?P<half>[ap])\.?m\.?"
 _OFFSET = r"(?P<offset>[+-](?:0?\d|1[0-4])(?::?[0-5]\d)?)"
 _ZONE_NAME = f"(?P<zone>{'|'.join(filter(None, _ZONE_HOURS))})"
-_ZONE = rf" ?{_ZONE_NAME}? ?{_OFFSET}?(?: ?(?:\[[\w/+-]+\]|\([\w ]+\)))?"
+_ZONE = rf" ?{_ZONE_NAME}? ?(?:{_OFFSET}(?: [a-z]{{3,5}})?)?(?: ?(?:\[[\w/+-]+\]|\([\w ]+\)))?"
 _CLOCK = (
-    rf"(?P<hour>\d\d?)(?:[:.h_ ]?(?P<minute>\d\d)|[: ](?P<lone_minute>\d))?"
-    rf"(?:(?:[:._ ]?(?P<second>\d\d)|[: ](?P<lone_second>\d))(?:[.,]{_FRACTION})?)?"
-    rf"\s?(?:{_HALF})?{_ZONE}"
+    rf"(?P<hour>\d\d?)(?:(?:[:.h_ ]?(?P<minute>\d\d)|[: ](?P<lone_minute>\d))"
+    rf"(?:(?:[:._ ]?(?P<second>\d\d)|[: ](?P<lone_second>\d))"
+    rf"(?:[.,]{_FRACTION}|:(?P<milli>\d{{3}}))?)?)?"
+    rf"\s?(?:{_HALF}|uhr)?{_ZONE}"
 )
 
 
 def _dated(date: str, gap: str = r"(?:[t_:]|[.,日]? +(?:- |at )?)") -> str:
-    return rf"(?:{_WEEKDAY}\.?,? +)?{date}[.日]?(?:{gap}{_CLOCK})?"
+    return rf"\[?(?:{_WEEKDAY}\.?,? +)?{date}[.日]?(?:{gap}{_CLOCK})?\]?"
 
 
 # Each family forgives what spreadsheets vary from row to row: leading zeros, seconds, midnight.
@@ -85,7 +102,9 @@ _DIRECTIVES = {
 }
 
 # For telling data from titles and names, one cell at a time.
-CLOCK_ALONE = re.compile(r"\d\d?(:\d\d(:\d\d([.,]\d+)?)?|\.\d\d\.\d\d)( ?[ap]\.?m\.?)?z?", re.I)
+CLOCK_ALONE = re.compile(
+    r"\d\d?(:\d\d(:\d\d([.,:]\d+)?)?|\.\d\d\.\d\d)( ?[ap]\.?m\.?| ?uhr)?z?\]?", re.I
+)
 _ANY_FAMILY = "|".join(re.sub(r"\?P<\w+>", "?:", family) for family in FAMILIES.values())
 
 
@@ -135,7 +154,7 @@ def parse_pattern(cells: pa.Array, pattern: str) -> tuple[Numbers, Numbers, Numb
     days, real_date = _days(fields)
     seconds, real_clock = _seconds_of_day(fields)
     zone_seconds, zoned = _zone_seconds(fields)
-    fraction = fields.number("fraction", 0, padded_to=9)
+    fraction = fields.number("fraction", fields.number("milli", 0) * 10**6, padded_to=9)
     nanos = (days * 86400 + seconds - zone_seconds) * SECOND + fraction
     readable = to_mask(matches.is_valid()) & real_date & real_clock
     codes = to_numpy(distinct.indices, np.int32)
@@ -172,7 +191,8 @@ class _Fields:
 def _month(text: str) -> int:
     if text.isdigit():
         return int(text)
-    return _MONTHS.index(text[:3]) + 1 if text[:3] in _MONTHS else int(not text)
+    named = (number for number, names in enumerate(_MONTHS, 1) if re.fullmatch(names, text))
+    return next(named, int(not text))
 
 
 def _year(text: str) -> int:

@@ -20,6 +20,7 @@ from ewabeam_jobs.reading.texts import as_text, folded, is_blank, listed, quoted
 from ewabeam_jobs.reading.time_patterns import (
     CLOCK_ALONE,
     FAMILIES,
+    SHIFTING_ZONE,
     looks_like_time,
     parse_pattern,
 )
@@ -29,19 +30,22 @@ _DAY_OF_YEAR = "doy|jday|day.?of.?year"
 _PARTS = [
     re.compile(names)
     for names in (
-        "year|yr|yyyy|yy",
-        "month|mon|mo",
-        f"day|dd|dy|{_DAY_OF_YEAR}",
-        "hour|hr|hh|hhmm",
-        "minute|min|mn",
-        "second|sec|ss",
+        "year|yr|yyyy|yy|jahr|année|annee|año|ano|anno",
+        "month|mon|mo|monat|mois|mes|mese",
+        f"day|dd|dy|tag|jour|día|dia|giorno|{_DAY_OF_YEAR}",
+        "hour|hr|hh|hhmm|stunde|heure|hora|ora",
+        "minute|min|mn|minuto",
+        "second|sec|ss|sekunde",
     )
 ]
 _TIME_NAMES = re.compile(
     r"(unix.?|event.?)?(ts|time|time.?stamp|date|date.?time|epoch|yyyymmdd.*)(.?\(?[mun]?s\)?)?"
+    r"|datum|zeitstempel|fecha"
 )
+_DATE_AND_CLOCK = re.compile(r"\W?\d{1,4}[-/. ]+\w+[-/. ]+\d{1,4}\D{1,3}\d\d?:\d\d\S*( \S+)?")
 _DAY_ALONE = r"^(\d{8}|\w+[-/. ]\w+[-/. ]\d+)$"
 _HALF_DAY_CLOCK = r"(^|[ T])(0?[1-9]|1[0-2])(:\d\d){1,2}$"
+_WALL_CLOCK = r"(^|[ T])\d\d?(:\d\d){1,2}$"
 _EPOCH_SECONDS = (3e8, 4.2e9)  # 1979 to 2103
 
 
@@ -53,7 +57,11 @@ def find_time_columns(sample: Mapping[str, pa.Array]) -> tuple[str, ...]:
     """The only time column, a date with its clock, or year, month and day; else none."""
     kinds = {name: kind for name, column in sample.items() if (kind := _time_kind(name, column))}
     if sorted(kinds.values()) == ["clock", "date"]:
-        return tuple(sorted(kinds, key=lambda name: kinds[name] == "clock"))
+        date, clock = sorted(kinds, key=lambda name: kinds[name] == "clock")
+        dates, clocks = (as_text(sample[name][:1000]).to_pylist() for name in (date, clock))
+        pairs = [(d, c.strip()) for d, c in zip(dates, clocks, strict=True) if c and d]
+        repeats = all(c in d for d, c in pairs) and any(c.strip("0:.") for _, c in pairs)
+        return (date,) if repeats else (date, clock)
     if len(kinds) > 1:
         raise UsageError(f"{listed(list(kinds))} all hold times: give --time, or --no-time")
     if "date" in kinds.values() or "number" in kinds.values():
@@ -63,23 +71,36 @@ def find_time_columns(sample: Mapping[str, pa.Array]) -> tuple[str, ...]:
     return (*parts, *kinds) if len(parts) > 1 else tuple(kinds)
 
 
-def with_half_of_day(names: tuple[str, ...], sample: Mapping[str, pa.Array]) -> tuple[str, ...]:
-    """The time's columns, and the next one if it holds their AM and PM."""
+def with_qualifier(names: tuple[str, ...], sample: Mapping[str, pa.Array]) -> tuple[str, ...]:
+    """The time's columns, and the next one if it holds their AM and PM, or their EST and EDT."""
     following = dict(pairwise(sample)).get(names[-1]) if names else None
     if following is None or following in names or sample[following].type != pa.string():
         return names
-    halves = where(pc.match_substring_regex(_filled(sample[following]), r"(?i)^[ap]\.?m\.?$"))
-    if not len(halves) or halves.mean() <= 0.5:
-        return names
-    # Beside a bare date or a 24-hour clock, they are only a label.
-    clocks = pc.match_substring_regex(_filled(sample[names[-1]]), _HALF_DAY_CLOCK)
-    return (*names, following) if where(clocks).mean() > 0.9 else names
+
+    def mostly(name: str, pattern: str, share: float) -> bool:
+        found = where(pc.match_substring_regex(_filled(sample[name]), pattern))
+        return bool(found.sum() > share * len(found))
+
+    if re.search("tz|zone", folded(following)) and mostly(following, SHIFTING_ZONE, 0.9):
+        is_clock = sample[names[-1]].type == pa.string() and mostly(names[-1], _WALL_CLOCK, 0.9)
+    else:
+        # Beside a bare date or a 24-hour clock, AM and PM are only a label.
+        halves = mostly(following, r"(?i)^[ap]\.?m\.?$", 0.5)
+        is_clock = halves and mostly(names[-1], _HALF_DAY_CLOCK, 0.9)
+    return (*names, following) if is_clock else names
 
 
 def _named_parts(sample: Mapping[str, pa.Array], wanted: Sequence[re.Pattern[str]]) -> list[str]:
+    present = set(map(folded, sample))
+    # These words name a part of the time only in the right company.
+    others = {"tag": "monat" not in present, "min": "max" in present}
     parts: list[str] = []
     for part in wanted:
-        names = [name for name in sample if part.fullmatch(folded(name))]
+        names = [n for n in sample if part.fullmatch(folded(n)) and not others.get(folded(n))]
+        if parts and not names and part in (_PARTS[1], _PARTS[4]) and present & {"dd", "hh"}:
+            following = dict(pairwise(sample)).get(parts[-1], "")
+            # MM is the month after a year, and the minute after an hour.
+            names = [following] if re.fullmatch(r"mm(_\d)?", folded(following)) else []
         if part is _PARTS[1] and not names and any(map(_is_day_of_year, sample)):
             continue
         if part is _PARTS[2]:
@@ -121,7 +142,9 @@ def _time_kind(name: str, column: pa.Array) -> str | None:
         # 1.2.10 is more likely a version than a date.
         if dates > 0.5 and (hinted or re.search(r"\d{4}|[:/a-zA-Z]", texts[0])):
             return "date"
-    return "date" if named and texts else None  # to be refused: row order would be a guess
+    # Times in a form that is not known are to be refused: row order would be a guess.
+    shaped = all(len(text) < 80 and _DATE_AND_CLOCK.fullmatch(text) for text in texts)
+    return "date" if texts and (named or shaped) else None
 
 
 def in_reading_order(names: Sequence[str], sample: Mapping[str, pa.Array]) -> tuple[str, ...]:

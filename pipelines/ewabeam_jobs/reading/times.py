@@ -1,5 +1,6 @@
 """Time columns as nanoseconds, in a format that is already settled."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
@@ -14,12 +15,13 @@ from ewabeam.columns import is_number
 from ewabeam.durations import UNIT_NANOS
 from ewabeam_jobs.reading.options import DAY, TIME_UNITS
 from ewabeam_jobs.reading.texts import as_text, is_blank, nulled, text_array, trimmed, where
-from ewabeam_jobs.reading.time_patterns import parse_pattern
+from ewabeam_jobs.reading.time_patterns import FAMILIES, parse_pattern
 
 ISO = "year-first"
 _EXCEL_EPOCH_DAYS = 25569
 _LIMIT = 9214646400 * 10**9  # the end of 2261; the start of 1678 is as far the other way
 _RETRY_ROWS = 4096
+_DATE_ALONE = r"^(\d+[-/.]\w+[-/.]\d+|\d{8})$"
 
 
 @dataclass(frozen=True)
@@ -62,9 +64,12 @@ def parse_times(columns: Sequence[pa.Array], form: TimeFormat) -> Times:
         return _from_stamps(column)
     if form.unit:
         return _from_numbers(column, form)
-    if (form.pattern or ISO) == ISO:
-        return _from_iso(as_text(column), form.zoned)
-    return _from_pattern(as_text(column), form.pattern or ISO)
+    cells, pattern = as_text(column), form.pattern or ISO
+    date, _, clock = form.example.partition(" ")
+    is_iso = pattern == ISO and re.match(r"$|\d{4}-\d\d-\d\d($|[T ]\d\d:)", form.example)
+    if not is_iso and pattern in FAMILIES and clock and re.match(_DATE_ALONE, date):
+        return _from_halves(cells, pattern)
+    return _from_iso(cells, form.zoned) if pattern == ISO else _from_pattern(cells, pattern)
 
 
 def is_stamp(kind: pa.DataType) -> bool:
@@ -125,6 +130,31 @@ def _from_iso(cells: pa.Array, zoned: bool) -> Times:
 def _from_pattern(cells: pa.Array, pattern: str) -> Times:
     nanos, readable, zoned = parse_pattern(trimmed(cells), pattern)
     return Times(nanos, ~readable, zoned)
+
+
+def _from_halves(cells: pa.Array, family: str) -> Times:
+    """Dates and clocks repeat far more often than whole times, so each is read only once."""
+    halves = pc.split_pattern(cells, " ", max_splits=1)
+    starts = to_numpy(halves.offsets, np.int32)[:-1]
+    whole = where(pc.equal(pc.list_value_length(halves), to_arrow(np.array([2]))[0]))
+    if not whole.any():
+        return _from_pattern(cells, family)
+    dates, clocks = (
+        halves.values.take(to_arrow(np.where(whole, starts + half, 0))).dictionary_encode()
+        for half in (0, 1)
+    )
+    days, real_day, _ = parse_pattern(dates.dictionary, family)
+    real_day &= where(pc.match_substring_regex(dates.dictionary, _DATE_ALONE))
+    within = _from_iso(pc.binary_replace_slice(clocks.dictionary, 0, 0, "1970-01-01 "), False)
+    date, clock = (to_numpy(half.indices, np.int32) for half in (dates, clocks))
+    nanos, zoned = days[date] + within.nanos[clock], within.zoned_mask[clock]
+    other = ~(whole & real_day[date]) | within.unreadable_mask[clock]
+    if not other.any():
+        return Times(nanos, None, zoned)
+    rest = _from_pattern(cells.filter(to_arrow(other)), family)
+    unreadable = np.zeros(len(cells), np.bool_)
+    nanos[other], unreadable[other], zoned[other] = rest
+    return Times(nanos, unreadable, zoned)
 
 
 def _from_numbers(column: pa.Array, form: TimeFormat) -> Times:

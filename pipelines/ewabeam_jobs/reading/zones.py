@@ -12,7 +12,7 @@ from ewabeam.durations import SECOND
 
 _MINUTE = 60 * SECOND
 _JITTER = 5 * _MINUTE  # a smaller step back is disorder, not a clock change
-_ONE_CHANGE = 3 * 60 * _MINUTE
+ONE_CHANGE = 3 * 60 * _MINUTE
 
 
 def instants(wall: Numbers, zone: str) -> tuple[Numbers, Numbers, Numbers]:
@@ -39,20 +39,17 @@ class RepeatedHour:
     It looks only at rows that came before, so rows appended later change no earlier answer.
     """
 
-    def __init__(self, newest_first: bool = False) -> None:
-        self._direction = -1 if newest_first else 1
+    def __init__(self) -> None:
         self._visits: dict[Hashable, _Visit] = {}
 
     def are_later(self, keys: Sequence[Hashable], walls: Numbers) -> Numbers:
         """For rows inside the repeated hour, in source order: is each after the change?"""
-        steps = (walls * self._direction).tolist()
-        again = [self._is_second_pass(key, wall) for key, wall in zip(keys, steps, strict=True)]
-        later: Numbers = np.array(again, np.bool_) ^ (self._direction < 0)
-        return later
+        rows = zip(keys, walls.tolist(), strict=True)
+        return np.array([self._is_second_pass(key, wall) for key, wall in rows], np.bool_)
 
     def _is_second_pass(self, key: Hashable, wall: int) -> bool:
         visit = self._visits.get(key)
-        if visit is None or abs(wall - visit.start) > _ONE_CHANGE:
+        if visit is None or abs(wall - visit.start) > ONE_CHANGE:
             visit = self._visits[key] = _Visit(wall, wall)
         visit.again |= wall <= visit.furthest - _JITTER
         visit.furthest = max(visit.furthest, wall)
