@@ -2,9 +2,10 @@
 
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import TypeVar
@@ -162,7 +163,8 @@ class Attempt:
         undo: Undo = {}
         ties_before = self.counts.tied - self.counts.duplicates
         options = self._job.layouts.options
-        with behind(lambda folded: self._emit(folded, draft)) as emit:
+        write: Callable[[Folded], None] = partial(self._emit, draft=draft)
+        with behind(write) as emit:
             table = fold_locally(batches, options, emit, lambda keys: self._seed(keys, undo))
         draft.cut(undo, self.counts.tied - self.counts.duplicates - ties_before)
         self.commit.records.update(records_of(table))

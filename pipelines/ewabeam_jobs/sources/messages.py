@@ -8,7 +8,6 @@ from typing import Any
 from ewabeam.errors import DataError, UsageError
 from ewabeam_jobs import console
 from ewabeam_jobs.reading.layout import Layout
-from ewabeam_jobs.reading.options import ReadOptions
 from ewabeam_jobs.reading.rows import Rows, as_numbers, joined
 from ewabeam_jobs.reading.streams import read_messages, survey_messages
 from ewabeam_jobs.sources.layouts import Layouts
@@ -35,9 +34,6 @@ class Messages:
     @property
     def next_offset(self) -> int:
         return self.offsets[-1] + 1
-
-    def survey(self, options: ReadOptions, earlier: Layout | None = None) -> Layout:
-        return survey_messages(self.payloads, options, earlier)
 
     def rows(self, layout: Layout) -> Rows:
         return joined(list(self.pieces(layout)))
