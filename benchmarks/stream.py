@@ -16,7 +16,7 @@ import sys
 import tempfile
 import threading
 import time
-from contextlib import chdir
+from contextlib import chdir, closing
 from pathlib import Path
 
 import numpy as np
@@ -119,6 +119,7 @@ def latency(args):
                         for _, line in zip(range(round(per_second * length)), results, strict=False)
                     ]
                     sender.join()
+                results.close()
             assert len(delays) == round(per_second * seconds)
             median, p99 = np.percentile(delays, [50, 99]) / 1e6
             print(f"- Kafka to {sink} at 10,000 a second: median {median:.0f} ms, p99 {p99:.0f} ms")
@@ -128,8 +129,9 @@ def results_of(kafka, topic):
     settings = {"bootstrap.servers": kafka.address, "group.id": "x", "fetch.wait.max.ms": 10}
     consumer = Consumer(settings)
     consumer.assign([TopicPartition(topic, 0, 0)])
-    while message := consumer.poll(60):
-        yield message.value()
+    with closing(consumer):
+        while message := consumer.poll(60):
+            yield message.value()
 
 
 def idle(args):
