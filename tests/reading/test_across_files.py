@@ -53,3 +53,15 @@ def test_a_json_field_that_the_sample_missed_gets_its_column(save, tmp_path, sma
     volts = [2.5 if n == 1234 else None for n in range(3000)]
     assert pq.read_table(tmp_path / "a.parquet")["battery.volts"].to_pylist() == volts
     assert read(path, value="battery.volts").values == volts
+
+
+def test_only_a_later_file_leaves_out_its_last_fields(save, tmp_path):
+    save("ts,v,note\n2024-01-01,1,a\n2024-01-02,2,\n", "a.csv")
+    save("ts,v,note\n2024-02-01,3\n2024-02-02,4\n", "b.csv")
+    assert read(tmp_path).values == [1, 2, 3, 4]
+
+
+def test_a_rare_flag_in_files_without_a_header(save, tmp_path):
+    save("2024-01-01,1,,W\n2024-01-02,2,,W\n", "a.csv")
+    save("2024-02-01,3,T,W\n2024-02-02,4,,W\n", "b.csv")
+    assert read(tmp_path)["column_3"] == ["", "", "T", ""]

@@ -54,6 +54,8 @@ def test_times_in_an_unknown_form_do_not_fall_back_to_row_order(save):
 def test_a_whole_reading_after_a_comma_is_no_fraction_of_a_second(save):
     path = save("ts,v\n2024-03-15 13:05:00,1\n2024-03-15 13:06:00,ERR\n2024-03-15 13:07:00,3\n")
     assert read(path).values == [1, None, 3]
+    rows = "".join(f"{1710507900 + n},{n}{',' * (n < 16)}\n" for n in range(24))
+    assert read(save("ts,v,note\n" + rows)).values[:16] == list(range(16))
 
 
 def test_a_fraction_of_a_minute_is_not_taken_for_seconds():

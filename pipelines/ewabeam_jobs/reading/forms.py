@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 from ewabeam.errors import DataError
 from ewabeam_jobs.reading import delimited, json_lines, limits
 from ewabeam_jobs.reading.blocks import Block, Position, cut_blocks, is_garbled
-from ewabeam_jobs.reading.dialect import Dialect
+from ewabeam_jobs.reading.dialect import SPACES, Dialect, split_line
 from ewabeam_jobs.reading.json_lines import JsonShape
 from ewabeam_jobs.reading.layout import Layout
 from ewabeam_jobs.reading.options import ReadOptions
@@ -104,7 +104,13 @@ def find_form(
 
 
 def _starts_alike(head: Block, newline: str, known: Dialect) -> bool:
-    return known.newline == newline and _digest(head.data[: known.start.offset]) == known.preamble
+    if known.newline != newline or _digest(head.data[: known.start.offset]) != known.preamble:
+        return False
+    start = known.start.offset
+    row = head.data[start : head.data.find(b"\n", start) + 1].decode(errors="replace")
+    fields = len(split_line(row.rstrip("\r\n"), known.delimiter))
+    ends_early = known.delimiter != SPACES and 1 < fields < (known.shortest or len(known.names))
+    return not ends_early
 
 
 def _digest(data: bytes) -> str:

@@ -54,8 +54,8 @@ class _Candidate(Grid):
         """How much the file looks like a table under this delimiter."""
         if not self.body or (self.width == 1 and self.delimiter != ONE_COLUMN):
             return -1
-        if self.width == 1 and self.kinds == [TIME] and "," in self.body[0].cells[0]:
-            return 0  # in 13:05:09,20 the 20 is a reading, and no fraction of a second
+        if self.width == 1 and self._has_false_fractions():
+            return 0
         typed = sum(row.typed for row in self.body) / len(self.body) / min(self.width, JUDGED_CELLS)
         if not typed or self.width > limits.COLUMNS:
             return typed + 0.01 * (self.width > 1)
@@ -69,6 +69,12 @@ class _Candidate(Grid):
         # Spaces split every date from its clock, so they must win clearly.
         texts = ("".join(c for c in row.cells if kind_of(c) == TEXT) for row in self.body)
         return score - 0.55 - all(re.search("[,;|]", text) for text in texts)
+
+    def _has_false_fractions(self) -> bool:
+        """In 13:05:09,20, or in 1710507900,20 under ts,temp, the 20 is a reading of its own."""
+        if "," not in self.body[0].cells[0]:
+            return False
+        return self.kinds == [TIME] or bool(self.header and re.search(r",\S", self.header.cells[0]))
 
     def is_only_a_header(self) -> bool | None:
         """As in a logger's new file. None where this delimiter does not show the header."""
@@ -197,7 +203,9 @@ class _Candidate(Grid):
         names = (names + [""] * width)[:width]
         rows = [row.fields for row in data if len(row.fields) == self.width]
         for index, name in enumerate(names[: self.width]):
-            if not name and any(fields[index].strip(PADDING) for fields in rows):
+            # Without a header, nothing but the rows to come tells a rare flag from a gap.
+            inner = not self.header and any(names[:index]) and index < self.used - 1
+            if not name and (inner or any(fields[index].strip(PADDING) for fields in rows)):
                 names[index] = f"column_{index + 1}"
         return _distinct(names), clock_field
 
