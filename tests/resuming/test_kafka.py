@@ -1,8 +1,10 @@
 """Against a real broker."""
 
 import json
+import shutil
 import time
 from datetime import UTC, datetime
+from pathlib import Path
 
 import pytest
 
@@ -178,3 +180,27 @@ def test_mistakes_get_one_line_and_no_secret(kafka, capfd):
         [line] = capfd.readouterr().err.splitlines()
         assert cause in line and "hunter2" not in line
     assert b"hunter2" not in b"".join(contents("state").values())
+
+
+def test_a_row_too_large_for_the_output_holds_up_no_other(kafka):
+    topic = kafka.topic()
+    append("in/a.csv", [*ROWS[:5], ROWS[5] | {"id": "x" * 1_000_000}, *ROWS[6:10]])
+    assert etl(output=kafka.url(topic)) == 0
+    expected = batch_of(ROWS[:10])
+    del expected["r5"]
+    assert bits(read(kafka, topic, 9)) == expected
+    assert [reject["line"] for reject in rejects("state/rejects.jsonl")] == [7]
+
+
+def test_a_state_restored_from_a_copy_skips_no_row(kafka):
+    topic = kafka.topic()
+    append("in/a.csv", ROWS[:10])
+    assert etl(output=kafka.url(topic)) == 0
+    shutil.copytree("state", "copy")
+    append("in/a.csv", ROWS[10:20])
+    assert etl(output=kafka.url(topic)) == 0
+    shutil.copytree("copy", "state", dirs_exist_ok=True)
+    Path("in/a.csv").unlink()
+    append("in/b.csv", ROWS[20:25])
+    assert etl(output=kafka.url(topic)) == 0
+    assert [r["id"] for r in read(kafka, topic, 20)] == [r["id"] for r in ROWS[:25]]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import sqlite3
+import time
 import uuid
 import zlib
 from collections.abc import Iterable, Iterator
@@ -120,7 +121,7 @@ class Store:
     def replace_series(self, table: SeriesTable) -> None:
         self.put("options", table.options.arguments())
         self._db.execute("DELETE FROM series")
-        self.write(records_of(table))
+        self.write(records_of(table), None if table.options.time else time.time_ns())
 
     def remove(self, keys: Iterable[bytes]) -> None:
         self._db.executemany("DELETE FROM series WHERE key = ?", ((key,) for key in keys))

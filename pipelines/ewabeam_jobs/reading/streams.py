@@ -2,6 +2,7 @@
 
 import codecs
 import dataclasses
+from collections import Counter
 from collections.abc import Hashable, Sequence
 from functools import lru_cache
 
@@ -43,12 +44,14 @@ def survey_messages(
     bare = options.value[0] if len(options.value) == 1 and options.value != ("*",) else "value"
     wanted = set(map(folded, options.named_columns()))
     readable, complete = [], []
+    quoted = Counter[tuple[str, ...]]()  # how many more texts than numbers a field has held
     for payload in payloads[:_SAMPLED_MESSAGES]:
         try:
             fields = json_lines.parse_record(payload, bare)
         except ValueError:
             continue
         readable += [payload] if fields else []
+        quoted.update({p: 1 if type(v) is str else -1 for p, v in fields.items() if v is not None})
         if fields and wanted <= {folded(".".join(path)) for path in fields}:
             complete.append(payload)
     if not readable:
@@ -58,7 +61,13 @@ def survey_messages(
     shape = json_lines.find_shape(sampled, options.columns, bare)
     values = [bare] if shape.names == [bare] else shape.names
     cells, _ = json_lines.record_cells(sampled, np.arange(len(sampled)), source, shape, values)
-    return survey_sample(Sample([cells], shape=shape), options, earlier, arrival)
+    layout = survey_sample(Sample([cells], shape=shape), options, earlier, arrival)
+    # Nor may a null or an "n/a" among the first readings send all later ones down the slow path.
+    numbers = {f for f in shape.fields if f.name in layout.value and quoted[f.path] <= 0}
+    kinds = (
+        f._replace(kind="float") if f in numbers and f.kind == "text" else f for f in shape.fields
+    )
+    return dataclasses.replace(layout, shape=JsonShape(tuple(kinds)))
 
 
 def read_messages(

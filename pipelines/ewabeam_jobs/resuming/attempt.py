@@ -27,7 +27,7 @@ from ewabeam_jobs.resuming.origins import Origins
 from ewabeam_jobs.resuming.refolding import Rewind, earliest_late
 from ewabeam_jobs.resuming.settings import Settings
 from ewabeam_jobs.sinks.commit import Commit
-from ewabeam_jobs.sinks.folder import FolderDraft
+from ewabeam_jobs.sinks.folder import FolderDraft, end_history
 from ewabeam_jobs.sinks.parts import Parts
 from ewabeam_jobs.sinks.rejects import RejectsDraft
 from ewabeam_jobs.sinks.sink import Draft, Sink, Undo
@@ -112,6 +112,8 @@ class Attempt:
         if self._rewind:
             self.counts.written -= self._rewind.rows
             self.counts.tied = max(0, self.counts.tied - self._rewind.ties)
+        if self.commit.records and not isinstance(draft, FolderDraft):
+            end_history(self.commit)
         self.commit.notes["", "held"] = self.held.saved()
 
     @property
@@ -191,11 +193,13 @@ class Attempt:
                 reason += ", and the output does not hold the history to fold again"
             self._reject_rows(batch.filter(to_arrow(folded.late)), reason)
             batch = batch.filter(to_arrow(~folded.late))
+        if len(batch) and (too_large := draft.write(batch)) is not None:
+            reason = "it is folded, but is larger than the output's message.max.bytes"
+            self._reject_rows(batch.filter(to_arrow(too_large)), reason)
+            batch = batch.filter(to_arrow(~too_large))
         self.counts.written += len(batch)
         self.counts.tied += folded.ties
         self.counts.duplicates += folded.duplicates
-        if len(batch):
-            draft.write(batch)
 
     def _reject_rows(self, batch: pa.RecordBatch, reason: str) -> None:
         names = [name for name in self._job.layouts.layout.schema.names if name != TIME]

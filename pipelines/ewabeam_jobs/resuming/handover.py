@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
+from ewabeam.errors import UsageError
 from ewabeam.options import Options
 from ewabeam.series import SeriesTable
 from ewabeam.store import Store, check_replaceable
@@ -25,12 +26,16 @@ def batch_state(
         yield lambda table: None
         return
 
+    state, output = (Path(p).expanduser() for p in (args.state, args.output or "-"))
+    if state.resolve().is_relative_to(output.resolve()):
+        raise UsageError(f"--state {state} must lie outside the output")
+
     def as_read(file: InputFile) -> ReadFile:
         stamp = Stamp.of(file)
         digest = Content(file, layout.options).extend(Digest())
         return ReadFile(absolute(file.path), digest, stamp, whole=stamp.size == file.size)
 
-    with Store(Path(args.state).expanduser(), write=True) as store, ThreadPoolExecutor(1) as pool:
+    with Store(state, write=True) as store, ThreadPoolExecutor(1) as pool:
         check_replaceable(store, options)
         read = pool.map(as_read, files)
 
@@ -43,7 +48,7 @@ def batch_state(
                     store.put(number, None, "file")
                 for place, file in enumerate((file for file in read if file.digest.length), 1):
                     store.put(str(place), file, "file")
-                store.put("backfill", str(Path(args.output or "-").expanduser().resolve()))
+                store.put("backfill", str(output.resolve()))
 
         try:
             yield keep

@@ -53,6 +53,12 @@ class Held:
             return None
         return int(to_numpy(self.rows.column(HEARD), np.int64).min())
 
+    def keys(self, key: tuple[str, ...]) -> set[bytes]:
+        index = KeyIndex()
+        if self.rows is not None:
+            index.slots(key_bytes(self.rows, key))
+        return set(index.keys().to_pylist())
+
     def everything(self) -> list[pa.RecordBatch]:
         rows, self.rows = self.rows, None
         return [] if rows is None else [rows.drop_columns(HEARD)]

@@ -8,6 +8,7 @@ from functools import partial
 from importlib import import_module
 from pathlib import Path
 
+from ewabeam.durations import SECOND
 from ewabeam.errors import DataError, UsageError
 from ewabeam.options import AVERAGE_OPTIONS, Options
 from ewabeam.store import Store
@@ -34,6 +35,9 @@ from ewabeam_jobs.stopping import Stop, Stopped
 from ewabeam_jobs.summary import Summary
 from ewabeam_jobs.writing.output import Output
 
+# Rows that wait anyway may as well show the columns together: the very first could be a stray.
+_GATHER_SECONDS = 2.0
+
 
 def run_job(args: Namespace, settings: Settings, stop: Stop) -> Summary:
     state = Path(args.state).expanduser()
@@ -50,7 +54,8 @@ def run_job(args: Namespace, settings: Settings, stop: Stop) -> Summary:
         check_inputs(settings.inputs, output.path, state, output.rejects)
     with ExitStack() as opened:
         store = opened.enter_context(Store(state, write=True))
-        layouts = Layouts(store, kind, reading, partial(flags.fold_options, args))
+        gather = min(settings.wait / SECOND, _GATHER_SECONDS)
+        layouts = Layouts(store, kind, reading, partial(flags.fold_options, args), gather)
         if not layouts.settled:
             _check_early(args, reading, store)
         sink = opened.enter_context(closing(_sink(settings, output, store, refold, stop)))

@@ -18,12 +18,11 @@ from ewabeam_jobs.resuming.refolding import earliest_late
 from ewabeam_jobs.resuming.status import Status
 from ewabeam_jobs.sinks.commit import drop_uncommitted, unpublished
 from ewabeam_jobs.sinks.rejects import publish_rejects
+from ewabeam_jobs.sources.layouts import TELLING_ROWS
 from ewabeam_jobs.sources.source import Offer, Source, Withdrawn
 from ewabeam_jobs.summary import Summary
 
 _POLL_SECONDS = 0.1
-# So many rows show whether the options fit. Fewer could be a few bad rows and no more.
-_TELLING_ROWS = 100
 
 
 class Loop:
@@ -73,10 +72,10 @@ class Loop:
             return None
         if not job.layouts.layout.time:
             return False
-        # The state cannot speak for rows that still wait, or for keys that it has let expire.
+        # The state cannot speak for rows that still wait, or for keys that it has forgotten.
         held = Held(job.store.get("held")).rows
         bound = NEVER if held is None else to_numpy(held.column(TIME), "int64").max()
-        bound = max(bound, self._silent_since(self._progress["newest"]) or NEVER)
+        bound = max(bound, job.store.get("forgotten_until") or NEVER)
         return all(
             to_numpy(batch.column(TIME), "int64").min() > bound
             and earliest_late([batch], job.layouts.options, job.store.seed, ties=True) is None
@@ -120,10 +119,13 @@ class Loop:
     def _judge(self, attempt: Attempt, ended: bool) -> None:
         """Fails on wrong options. A stream is judged by its first rows, and then always goes on."""
         before, read = self._progress["rows"], attempt.counts.read
-        first = before < _TELLING_ROWS <= before + read or (ended and not before)
-        if self._checks and (first or (self._job.settings.once and read >= _TELLING_ROWS)):
+        seen = self.totals.read  # The checks know only this run's rows.
+        first = (before - seen < TELLING_ROWS and seen < TELLING_ROWS <= seen + read) or (
+            ended and not before
+        )
+        if self._checks and (first or (self._job.settings.once and read >= TELLING_ROWS)):
             self._checks.refuse_wrong_options(tied=attempt.counts.tied > 0 or len(attempt.held) > 0)
-            if 2 * attempt.in_future > read >= _TELLING_ROWS:
+            if 2 * attempt.in_future > read >= TELLING_ROWS:
                 raise DataError(
                     f"most rows are ahead of the clock ({attempt.first_reject}): "
                     "check --timezone, --time-unit and --max-future"
@@ -137,8 +139,7 @@ class Loop:
         commit.notes |= {**offer.position, **job.layouts.notes, **job.origins.unsaved}
         if job.layouts.settled:
             commit.notes["", "progress"] = progress
-        silent_since = self._silent_since(newest) if commit.records else None
-        expired = commit.save(None if timed else now, silent_since)
+        expired = commit.save(None if timed else now, lambda: self._silent_keys(attempt, newest))
         if job.layouts.settled:
             self._progress = progress
         job.layouts.notes, job.origins.unsaved = {}, {}
@@ -150,11 +151,15 @@ class Loop:
         if attempt.refolded:
             console.note(f"late rows: folded {attempt.refolded:,} earlier rows again")
 
-    def _silent_since(self, newest: int) -> int | None:
-        expire = self._job.settings.expire
-        if expire and self._job.layouts.layout.time_is_counter:
+    def _silent_keys(self, attempt: Attempt, newest: int) -> list[bytes]:
+        job = self._job
+        if not (job.settings.expire and attempt.commit.records):
+            return []
+        if job.layouts.layout.time_is_counter:
             raise UsageError("--expire needs real times: say what they count with --time-unit")
-        return max(NEVER, newest - expire) if expire else None
+        silent = job.store.silent_keys(max(NEVER, newest - job.settings.expire))
+        waiting = attempt.held.keys(job.layouts.options.key) if silent else set()
+        return [key for key in silent if key not in waiting]
 
     def _publish(self) -> None:
         publish_rejects(self._job.store, self._job.rejects)

@@ -7,10 +7,12 @@ that may safely be repeated.
 
 import errno
 import shutil
+import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ewabeam.store import Store, sync
+from ewabeam.store import Store, last_time, sync
 
 
 class Commit:
@@ -32,8 +34,8 @@ class Commit:
         """Where to write a file that `staged(store, role)` lists once this commit is saved."""
         return self.folder / f"{self.number}.{role}.{name}"
 
-    def save(self, heard: int | None = None, silent_since: int | None = None) -> int:
-        """Commits, and returns how many keys it forgot for being silent since `silent_since`."""
+    def save(self, heard: int | None, silent: Callable[[], list[bytes]]) -> int:
+        """Commits, forgets the keys that are `silent` after it, and returns their number."""
         for file in self.folder.glob(f"{self.number}.*"):
             sync(file)
         sync(self.folder)
@@ -42,15 +44,18 @@ class Commit:
             for (topic, name), value in self.notes.items():
                 self.store.put(name, value, topic)
             self.store.put("commit", self.number)
-            silent = [] if silent_since is None else self.store.silent_keys(silent_since)
-            forget(self.store, silent)
-        return len(silent)
+            forget(self.store, expired := silent())
+        return len(expired)
 
 
 def forget(store: Store, keys: list[bytes]) -> None:
-    """Removes keys, inside a transaction. The mark keeps a refold from bringing them back."""
+    """Removes keys, inside a transaction. The marks keep their old rows from coming back."""
+    if not keys:
+        return
+    latest = min(max(last_time(record) for _, record in store.seed(keys)), time.time_ns())
+    store.put("forgotten_until", max(latest, store.get("forgotten_until") or latest))
     store.remove(keys)
-    if keys and (store.get("folder") or {}).get("history"):
+    if (store.get("folder") or {}).get("history"):
         number = store.get("commit")
         for key in keys:
             store.put(key.hex(), number, "forgotten")

@@ -71,6 +71,14 @@ class FolderSink:
             )
 
 
+def end_history(commit: Commit) -> None:
+    """For a commit whose rows go elsewhere: a refold of the folder's parts would miss them."""
+    if (note := commit.store.get("folder")) and note["history"]:
+        last = note["last"] | {"latest": None}
+        commit.notes["", "folder"] = note | {"last": last, "history": False}
+        commit.notes["part", str(last["number"])] = None
+
+
 class FolderDraft:
     def __init__(self, parts: Parts, commit: Commit, options: Options, refold: bool) -> None:
         self._parts, self._commit, self._options, self._refold = parts, commit, options, refold

@@ -11,9 +11,11 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ewabeam.arrays import Numbers, to_arrow, to_numpy
 from ewabeam.errors import unknown
 from ewabeam.keys import SEPARATOR, key_bytes
 from ewabeam.options import Options
@@ -28,6 +30,8 @@ from ewabeam_jobs.writing import json_lines
 _TRANSACTION_ROWS = 50_000
 _REQUEST_SECONDS = 5.0
 _FLUSH_SECONDS = 30.0
+_MESSAGE_BYTES = 1_000_000  # the client's default, just under the broker's
+_FRAMING_BYTES = 100
 _MESSAGES = pa.schema([("key", pa.large_binary()), ("value", pa.large_binary())])
 
 
@@ -48,12 +52,13 @@ class KafkaSink:
         self._broker = Broker(address, settings)
         self._kafka = self._broker.kafka
         self._producer = self._new_producer()
+        self._room = int(settings.get("message.max.bytes", _MESSAGE_BYTES)) - _FRAMING_BYTES
         fixed = {"group.id": self._name, "isolation.level": "read_committed"}
         self._marks = self._broker.client("Consumer", {}, fixed)
         self._mark: tuple[int, int] | None = None
 
     def draft(self, commit: Commit, options: Options) -> "_Draft":
-        return _Draft(commit.stage("kafka", "messages"), options)
+        return _Draft(commit.stage("kafka", "messages"), options, self._room)
 
     def publish(self) -> None:
         """Waits for the broker. If the run is stopped meanwhile, the next run sends the rest."""
@@ -63,6 +68,8 @@ class KafkaSink:
                 for _, file in staged(self._store, "kafka"):
                     self._send(file, self._store.get("commit"), self._mark)
                     file.unlink()
+                # A state restored from a copy will reach the marked commit again, with other rows.
+                self._mark = 0, 0
                 return self._broker.answered()
             except self._kafka.KafkaException as error:
                 self._producer.poll(0)
@@ -148,18 +155,26 @@ class KafkaSink:
 
 
 class _Draft:
-    def __init__(self, file: Path, options: Options) -> None:
-        self._file, self._options = file, options
+    def __init__(self, file: Path, options: Options, room: int) -> None:
+        self._file, self._options, self._room = file, options, room
         self._open = ExitStack()
         self._writer: Any = None
 
-    def write(self, batch: pa.RecordBatch) -> None:
+    def write(self, batch: pa.RecordBatch) -> Numbers | None:
         if self._writer is None:
             stream = self._open.enter_context(self._file.open("wb"))
             self._writer = self._open.enter_context(pa.ipc.new_stream(stream, _MESSAGES))
+        too_large = np.zeros(len(batch), np.bool_)
         for start in range(0, len(batch), _TRANSACTION_ROWS):
-            records = kafka_records(batch.slice(start, _TRANSACTION_ROWS), self._options)
-            self._writer.write_batch(pa.RecordBatch.from_arrays(list(records), schema=_MESSAGES))
+            some = slice(start, start + _TRANSACTION_ROWS)
+            records = list(kafka_records(batch[some], self._options))
+            sizes = sum(to_numpy(pc.binary_length(column), np.int64) for column in records)
+            too_large[some] = sizes > self._room
+            messages = pa.RecordBatch.from_arrays(records, schema=_MESSAGES)
+            if too_large[some].any():
+                messages = messages.filter(to_arrow(~too_large[some]))
+            self._writer.write_batch(messages)
+        return too_large if too_large.any() else None
 
     def cut(self, undo: Undo, ties: int) -> None:
         pass

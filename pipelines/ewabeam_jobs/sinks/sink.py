@@ -4,6 +4,7 @@ from typing import Protocol
 
 import pyarrow as pa
 
+from ewabeam.arrays import Numbers
 from ewabeam.options import Options
 from ewabeam_jobs.sinks.commit import Commit
 
@@ -14,7 +15,8 @@ Undo = dict[bytes, bytes]
 class Draft(Protocol):
     """One commit's output, on its way into the staging folder."""
 
-    def write(self, batch: pa.RecordBatch) -> None: ...
+    def write(self, batch: pa.RecordBatch) -> Numbers | None:
+        """Returns a mask of the rows that are too large for the sink, if there are any."""
 
     def cut(self, undo: Undo, ties: int) -> None:
         """Ends a stretch of rows. A later refold can start again from `undo`."""

@@ -34,6 +34,11 @@ def parse_address(text: str) -> Address | None:
     """The broker that `text` names, or None if it is not a Kafka or MQTT URL."""
     scheme, is_url, rest = text.partition("://")
     if not is_url or (scheme := scheme.lower()) not in _PORTS:
+        if is_url and re.match(r"[^/:@]*:[^/]*@", rest):
+            raise UsageError(
+                "a URL must hold no password; a broker's begins kafka://, mqtt:// or mqtts:// and "
+                "takes its login from --source-option or --sink-option"
+            )
         return None
     hosts, _, path = rest.partition("/")
     found = [_HOST.fullmatch(host) for host in hosts.split(",")]

@@ -1,19 +1,26 @@
 """The layout of a resumed run's input: settled once, and then kept in the state."""
 
+import time
 from collections.abc import Callable
 from typing import Any, Literal
 
+from ewabeam.errors import DataError, StateError, UsageError
 from ewabeam.options import Options
 from ewabeam.store import Store
 from ewabeam_jobs import console
 from ewabeam_jobs.reading.layout import Layout
 from ewabeam_jobs.reading.options import ReadOptions
+from ewabeam_jobs.reading.rows import NoRows
 
 Kind = Literal["files", "stdin", "messages"]
 Survey = Callable[[ReadOptions, Layout | None], Layout]
 
 # These change what a reading or a time means, so they hold for as long as the state does.
 _MEANINGS = ("timezone", "time_format", "time_unit", "decimal", "missing", "valid")
+# So many rows show whether the options fit. Fewer could be a few strays and no more.
+TELLING_ROWS = 100
+_PATIENCE_SECONDS = 10.0
+_PATIENCE_ROWS = 10
 
 
 def layout_notes(kind: Kind, layout: Layout, options: Options) -> dict[tuple[str, str], Any]:
@@ -35,7 +42,11 @@ class Layouts:
         kind: Kind,
         reading: ReadOptions,
         options_for: Callable[[Layout], Options],
+        gather_seconds: float = 0,
     ) -> None:
+        self._gather_seconds = gather_seconds
+        self._first_seen: float | None = None
+        self._puzzled = False
         self.reading = reading
         self.settled = False
         self.notes: dict[tuple[str, str], Any] = {}
@@ -55,6 +66,24 @@ class Layouts:
             self._take(survey(self.reading, self.earlier))
             self.notes = layout_notes(self._kind, self.layout, self.options)
         return self.layout
+
+    def settle_live(self, survey: Survey, rows: int) -> bool:
+        """`settle` on the first `rows` of a live source. False while it is better to see more."""
+        if self.settled:
+            return True
+        self._first_seen = self._first_seen or time.monotonic()
+        waited = time.monotonic() - self._first_seen
+        if rows < TELLING_ROWS and waited < self._gather_seconds:
+            return False
+        try:
+            self.settle(survey)
+        except (UsageError, DataError, StateError) as error:
+            if rows >= (TELLING_ROWS if waited < _PATIENCE_SECONDS else _PATIENCE_ROWS):
+                raise
+            if not (self._puzzled or (isinstance(error, NoRows) and rows == 1)):
+                self._puzzled = True
+                console.say(f"waiting for a row that fits: {error}")
+        return self.settled
 
     def _take(self, layout: Layout) -> None:
         options = self._options_for(layout)

@@ -1,21 +1,16 @@
 """Messages from a broker, and the part of a source that Kafka and MQTT share."""
 
-import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-from ewabeam.errors import DataError, UsageError
-from ewabeam_jobs import console
 from ewabeam_jobs.reading.layout import Layout
 from ewabeam_jobs.reading.rows import Rows, as_numbers, joined
 from ewabeam_jobs.reading.streams import read_messages, survey_messages
 from ewabeam_jobs.sources.layouts import Layouts
 from ewabeam_jobs.sources.source import Offer, Source
 
-# The first messages may be strays. After this many, or this long, the options are to blame.
-_PATIENCE_MESSAGES = 100
-_PATIENCE_SECONDS = 10.0
 _PARSED_MESSAGES = 25_000
 
 
@@ -58,7 +53,6 @@ class MessageSource(Source):
         self._layouts = layouts
         self._found: list[Messages] = []
         self._position: dict[tuple[str, str], Any] = {}
-        self._puzzled_since: float | None = None
 
     def offer(self, found: list[Messages], position: dict[tuple[str, str], Any]) -> Offer:
         """Keeps messages and position back until a message shows what the columns are."""
@@ -76,16 +70,4 @@ class MessageSource(Source):
         if self._layouts.settled:
             return True
         payloads = [payload for messages in self._found for payload in messages.payloads[:500]]
-        try:
-            layout = survey_messages(payloads, self._layouts.reading, self._layouts.earlier)
-        except (UsageError, DataError) as error:
-            now = time.monotonic()
-            waited = now - (self._puzzled_since or now) >= _PATIENCE_SECONDS
-            if len(payloads) >= _PATIENCE_MESSAGES or (waited and isinstance(error, UsageError)):
-                raise
-            if self._puzzled_since is None:
-                self._puzzled_since = now
-                console.note(f"waiting for a message that fits: {error}")
-            return False
-        self._layouts.settle(lambda *_: layout)
-        return True
+        return self._layouts.settle_live(partial(survey_messages, payloads), len(payloads))

@@ -7,7 +7,9 @@ import sys
 import time
 
 from ewabeam.errors import UsageError
+from ewabeam_jobs.reading.layout import Layout
 from ewabeam_jobs.reading.limits import SAMPLE_BYTES
+from ewabeam_jobs.reading.rows import NoRows
 from ewabeam_jobs.reading.streams import TextStream
 from ewabeam_jobs.sources.layouts import Layouts
 from ewabeam_jobs.sources.source import Offer, Source
@@ -35,12 +37,12 @@ class StdinSource(Source):
             fcntl.fcntl(self._descriptor, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
 
     def poll(self, timeout: float) -> Offer:
-        if self._read(0 if self._data else timeout):
+        if self._read(timeout if self.caught_up or not self._data else 0):
             started = time.monotonic()
             while time.monotonic() - started < self._patience() and self._read(_GAP_SECONDS):
                 pass
         self.caught_up = len(self._data) < _POLL_BYTES
-        return self.last_offer()
+        return Offer() if self._awaits_columns() else self.last_offer()
 
     def pause(self, seconds: float) -> None:
         """Reads on, or a full pipe would hold the writer up."""
@@ -65,6 +67,22 @@ class StdinSource(Source):
             return Offer()
         self._layouts.settle(lambda *_: layout)
         return Offer(found.copy)
+
+    def _awaits_columns(self) -> bool:
+        """A trickle's first lines are tried aside, so that a stray one cannot end the job."""
+        if self._text.layout or self.ended or len(self._data) >= SAMPLE_BYTES:
+            return False
+        if not (lines := self._data.count(b"\n") or self._data.count(b"\r")):
+            return True
+        trial = TextStream(self._layouts.reading)
+
+        def survey(*_: object) -> Layout:
+            trial.read(bytes(self._data))
+            if trial.layout is None:
+                raise NoRows("standard input has given no row yet")
+            return trial.layout
+
+        return not self._layouts.settle_live(survey, lines)
 
     def _patience(self) -> float:
         return _FLOOD_SECONDS if len(self._data) >= _PIPE_BYTES else _TRICKLE_SECONDS

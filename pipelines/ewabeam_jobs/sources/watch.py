@@ -61,7 +61,7 @@ class FolderWatch:
     _compared: dict[int, int] = field(default_factory=dict)
 
     def poll(self, is_new: Callable[[Stretch], bool | None] = lambda _: False) -> Findings:
-        """`is_new` judges other content under a known name: None while it has no rows."""
+        """`is_new` judges a stretch that may have been read before: None if it has no rows."""
         return _Poll(self, is_new).run()
 
     def listing(self) -> Iterator[tuple[InputFile, Stamp]]:
@@ -112,9 +112,10 @@ class _Poll:
         continued = len(self._found.stretches)
         for item in fresh:
             self._try(self._begin, *item)
+        taken = {file.path for file in self._found.updates.values() if file.present}
         for number in self._strays:
             file = watch.known[number]
-            if file.present and file.path not in listing:
+            if file.present and (file.path not in listing or file.path in taken):
                 self._found.updates[number] = file._replace(present=False)
         # With no time, what older files still held must come before the files that followed them.
         stretches, start = self._found.stretches, 0 if watch.timed else continued
@@ -155,7 +156,7 @@ class _Poll:
         own: dict[int, Digest] = {}
         for number in self._with_head_of(content):
             known = self._watch.known[number]
-            if number not in self._strays and self._has_rested(stamp):
+            if number not in self._strays and not self._may_be_fresh_copy(number, content, stamp):
                 continue
             if not self._may_be(known, file, stamp):
                 continue
@@ -171,9 +172,22 @@ class _Poll:
                 return True
         return False
 
+    def _may_be_fresh_copy(self, number: int, content: Content, stamp: Stamp) -> bool:
+        """Not once it has outgrown a file at rest, such as one that holds only the header."""
+        if self._has_rested(stamp):
+            return False
+        original = self._found.updates.get(number, self._watch.known[number])
+        if not (original.whole and self._has_rested(original.stamp)):
+            return True
+        return content.extend(Digest(), original.digest.length + 1).length <= original.digest.length
+
     def _begin(self, file: InputFile, stamp: Stamp) -> bool:
         content = Content(file, self._watch.options)
-        replaced = self._at.get(absolute(file.path))
+        path, known = absolute(file.path), self._watch.known
+        replaced = self._at.get(path)
+        if replaced is None and self._watch.timed:
+            # It may have been away for a while, as when it is edited or fetched again.
+            replaced = next((n for n in self._with_head_of(content) if known[n].path == path), None)
         if replaced is None or replaced not in self._strays:
             return self._take(content, stamp, Digest())
         digest = self._readable(content, stamp, Digest())
@@ -184,14 +198,11 @@ class _Poll:
                 "again: put it back or move it away, or rename it to have all of it added"
             )
             # While it is shorter, it may be on its way to being written out again.
-            if (
-                self._has_rested(stamp)
-                or digest.length >= self._watch.known[replaced].digest.length
-            ):
-                self._watch.problems[absolute(file.path)] = stamp, problem
+            if self._has_rested(stamp) or digest.length >= known[replaced].digest.length:
+                self._watch.problems[path] = stamp, problem
         if verdict:
             self._strays.remove(replaced)
-            self._found.updates[replaced] = self._watch.known[replaced]._replace(present=False)
+            self._found.updates[replaced] = known[replaced]._replace(present=False)
             self._take(content, stamp, Digest())
         return True
 
@@ -207,10 +218,19 @@ class _Poll:
         if read != self._watch.known.get(number):
             self._found.updates[number] = read
         if end.length > start.length:
-            position = Position(start.length, start.lines)
-            self._found.stretches.append(Stretch(file, position, end.length))
+            self._found.stretches.append(Stretch(file, self._resumed(content, start), end.length))
             self._found.numbers[file.path] = number
         return True
+
+    def _resumed(self, content: Content, start: Digest) -> Position:
+        """A buffered log rests in mid-line. If that piece made no row, the line is read whole."""
+        if start.tail[-2:] not in ("", "0a") and content.container.is_plain:
+            before = InputFile(content.file.path, start.length)
+            line = text_end(before, self._watch.options)
+            piece = Stretch(content.file, line, start.length)
+            if 0 < line.offset < start.length and self._is_new(piece) is None:
+                return line
+        return Position(start.length, start.lines)
 
     def _readable(self, content: Content, stamp: Stamp, start: Digest) -> Digest:
         """The content as far as it is whole, or all of it once the file has rested."""
