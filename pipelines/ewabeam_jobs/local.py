@@ -1,12 +1,17 @@
 """A bounded run of the stateful DoFn inside this process, with its data passed by reference."""
 
+import json
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
+from itertools import count
 
 import apache_beam as beam
 import pyarrow as pa
 from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.portability.api import beam_runner_api_pb2
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+from apache_beam.transforms.environments import EmbeddedPythonEnvironment
 
 from ewabeam.beam.fold import Feed, FoldBuckets
 from ewabeam.options import Options
@@ -24,6 +29,7 @@ class _Run:
 
 # Beam pickles what a pipeline holds, so the pipeline holds only a number into this table.
 _RUNS: dict[int, _Run] = {}
+_NO_OPTIONS = PipelineOptions([])
 
 
 @dataclass(frozen=True)
@@ -70,25 +76,34 @@ def fold_locally(
 ) -> SeriesTable:
     """Fold `batches` in the order given, and return the state of the keys that they hold."""
     run = _Run(batches, emit, seed, SeriesTable(options))
-    reference = _Reference(id(run))
-    _RUNS[reference.number] = run
+    number = next(number for number in count() if _RUNS.setdefault(number, run) is run)
     try:
+        plan = _plan(json.dumps(options.arguments()), seed is not None, number)
+        pipeline = beam_runner_api_pb2.Pipeline.FromString(plan)
         # Named, because Beam's default runner would try to download Prism.
-        pipeline = beam.Pipeline(FnApiRunner(), PipelineOptions([]))
-        fold = FoldBuckets(options, reference.seed if seed else None)
-        _ = (
-            pipeline
-            | beam.Impulse()
-            | "Refer" >> beam.Map(_to_bucket, reference).with_output_types(tuple[int, _Reference])
-            | "Fold" >> beam.ParDo(fold).with_output_types(Folded)
-            | "Emit" >> beam.Map(reference.emit)
-        )
-        pipeline.run().wait_until_finish()
+        FnApiRunner().run_via_runner_api(pipeline, _NO_OPTIONS).wait_until_finish()
     finally:
-        del _RUNS[reference.number]
+        del _RUNS[number]
     if run.error:
         raise run.error
     return run.table
+
+
+@lru_cache(maxsize=16)
+def _plan(arguments: str, seeded: bool, number: int) -> bytes:
+    """Kept, because building the pipeline costs a stream's commit more than running it."""
+    reference = _Reference(number)
+    pipeline = beam.Pipeline(FnApiRunner(), _NO_OPTIONS)
+    fold = FoldBuckets(Options.of(**json.loads(arguments)), reference.seed if seeded else None)
+    _ = (
+        pipeline
+        | beam.Impulse()
+        | "Refer" >> beam.Map(_to_bucket, reference).with_output_types(tuple[int, _Reference])
+        | "Fold" >> beam.ParDo(fold).with_output_types(Folded)
+        | "Emit" >> beam.Map(reference.emit)
+    )
+    in_process = EmbeddedPythonEnvironment.default()
+    return bytes(pipeline.to_runner_api(default_environment=in_process).SerializeToString())
 
 
 def _to_bucket(_: bytes, reference: _Reference) -> tuple[int, _Reference]:
