@@ -1,19 +1,38 @@
 """Every benchmark beside its peer, with a check that their results agree."""
 
 import argparse
+import subprocess
+import sys
+from pathlib import Path
 
 import file_jobs
 import library_calls
 from measure import print_header
 
 CASES = file_jobs.CASES | library_calls.CASES
+SCRIPTS = ("stream", "flink")  # these start servers, and print tables of their own
 
-if __name__ == "__main__":
+
+def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", help=f"any of {', '.join(CASES)} (default: all)")
+    known = [*CASES, *SCRIPTS]
+    parser.add_argument("cases", nargs="*", help=f"any of {', '.join(known)} (default: all)")
     parser.add_argument("--scale", type=float, default=1, help="a factor on the number of rows")
     parser.add_argument("--repeats", type=int, default=3, help="turns to take the median of")
     args = parser.parse_args()
-    print_header()
-    for name in args.cases or CASES:
-        CASES[name](args.scale, args.repeats)
+    if unknown := set(args.cases) - set(known):
+        parser.error(f"no such case: {', '.join(unknown)}")
+    chosen = args.cases or known
+    if set(chosen) & set(CASES):
+        print_header()
+    for name in sorted(chosen, key=SCRIPTS.__contains__):
+        if name in CASES:
+            CASES[name](args.scale, args.repeats)
+        else:
+            print(flush=True)
+            script = Path(__file__).with_name(f"{name}.py")
+            subprocess.run([sys.executable, script, f"--scale={args.scale}"], check=True)
+
+
+if __name__ == "__main__":
+    main()
