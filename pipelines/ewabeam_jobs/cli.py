@@ -1,6 +1,7 @@
 """The `ewabeam` command. A command's heavy imports wait until it runs."""
 
 import argparse
+import atexit
 import gc
 import json
 import logging
@@ -10,6 +11,7 @@ import signal
 import sys
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict
 from importlib import import_module
 from pathlib import Path
@@ -181,5 +183,8 @@ def entry() -> NoReturn:
     sys.setswitchinterval(0.0003)  # a thread back from Arrow should not wait 5 ms for the GIL
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     status = main()
-    gc.freeze()  # spares the last collection
-    sys.exit(status)
+    # Tearing the interpreter down is slow, and aborts if one of Arrow's threads still wants it.
+    atexit._run_exitfuncs()
+    with suppress(OSError):
+        sys.stdout.flush()
+    os._exit(status)

@@ -113,7 +113,11 @@ def _may_defer(pcoll: beam.PCollection) -> bool:
         if (producer := producers.pop()) is not None and producer not in seen:
             seen.add(producer)
             fn = getattr(producer.transform, "dofn", None)
-            if fn and type(fn).__module__ != iobase.__name__ and DoFnSignature(fn).is_splittable_dofn():
+            if (
+                fn
+                and type(fn).__module__ != iobase.__name__
+                and DoFnSignature(fn).is_splittable_dofn()
+            ):
                 return True
             producers += [given.producer for given in producer.inputs]
     return False
