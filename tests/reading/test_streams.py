@@ -50,6 +50,15 @@ def test_bad_messages_are_rejected_one_by_one(count):
     assert json.loads(result.rejects[2].to_json())["offset"] == 102 + count
 
 
+@pytest.mark.parametrize("lacking", [b"", b', "in": {"v": null}'])
+def test_a_null_reading_is_missing_but_an_absent_one_is_rejected(lacking):
+    payloads = [
+        b'{"ts": 1710000000, "id": "v"%b}' % v for v in (b', "v": 1', b', "v": null', lacking)
+    ]
+    assert messages(payloads[:2], key="id", value="v").values == [1, None]
+    assert messages(payloads, key="id", value="v").rejected == [102]
+
+
 def test_one_message_gives_types_that_hold_for_later_ones():
     later = [message(1, ts=1710000001.25, id=7, m={"v": 0.5}), message(2, m={"v": None}, new=1)]
     result = messages(later, [message(0)], key="id")

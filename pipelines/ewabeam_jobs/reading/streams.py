@@ -9,7 +9,7 @@ from functools import lru_cache
 import numpy as np
 import pyarrow as pa
 
-from ewabeam.arrays import Numbers, to_arrow
+from ewabeam.arrays import Numbers, to_arrow, to_mask
 from ewabeam.errors import UsageError
 from ewabeam_jobs.reading import json_lines, limits
 from ewabeam_jobs.reading.blocks import Block, Position, whole_rows_end
@@ -133,7 +133,12 @@ def _quick_cells(
     if batch is None:
         return None
     # Arrow's parser does not tell a null reading from a message that lacks the field.
-    if all(name not in shape.names or batch.column(name).null_count for name in values):
+    for name in (name for name in values if name in shape.names):
+        nulls = np.flatnonzero(to_mask(batch.column(name).is_null()))
+        spelled = b'"%b":' % name.encode()  # in a flat message, so no inner field can pass for it
+        if all(spelled in payloads[row] and payloads[row].count(b"{") == 1 for row in nulls):
+            break
+    else:
         return None
     return Cells(batch, source, numbers, lambda row: json_lines.raw_text(payloads[row]), "offset")
 
