@@ -93,11 +93,11 @@ def run_job(flink, build, rows, parallelism):
 
 
 def main(scale):
-    # Each gets enough rows that starting the job, which is timed too, is the smaller part.
+    # Starting a job takes seconds and is timed too, so each gets rows for about the same time.
     rivals = {
         "textbook DoFn": (textbook, 2_000_000),
-        "`Smooth`": (smooth, 2_000_000),
-        "`SmoothBatches`": (smooth_batches, 20_000_000),
+        "`Smooth`": (smooth, 6_000_000),
+        "`SmoothBatches`": (smooth_batches, 40_000_000),
     }
     process.ENVIRONMENT["PYTHONPATH"] += os.pathsep + str(HERE)
     print("| transform | parallelism | rows | seconds | rows/s | shuffled bytes a row | speed |")

@@ -4,6 +4,7 @@ It stands in for the boot program of Beam's container, installs nothing and list
 """
 
 import argparse
+import gc
 import logging
 import os
 
@@ -13,6 +14,7 @@ def main() -> None:
     parser.add_argument("--id", required=True)
     parser.add_argument("--provision_endpoint", required=True)
     args, _ = parser.parse_known_args()
+    gc.set_threshold(100_000)  # imports make many objects and no garbage
 
     import grpc
     from apache_beam.portability.api import beam_provision_api_pb2, beam_provision_api_pb2_grpc

@@ -11,7 +11,7 @@ import pyarrow as pa
 from apache_beam.utils import windowed_value
 from apache_beam.utils.timestamp import Timestamp
 
-from ewabeam.arrays import from_bytes, to_arrow
+from ewabeam.arrays import Numbers, from_bytes, to_arrow
 from ewabeam.beam.base import (
     REJECTS,
     SmoothingTransform,
@@ -59,51 +59,57 @@ class _Gather(beam.DoFn):
         self._buckets, self._keeps_rejects = buckets, keeps_rejects
 
     def start_bundle(self) -> None:
-        self._held: list[Any] = []
+        # Beam's wrappers are not kept: so many would set off the garbage collector's full pass.
+        self._elements: list[Any] = []
+        self._micros: list[int] = []
+        self._windows: list[Any] = []
 
-    def process(self, _: Any, whole: Any = beam.DoFn.WindowedValueParam) -> Any:
-        self._held.append(whole)
-        return self._flush() if len(self._held) >= _GATHERED_ROWS else None
+    def process(self, element: Any, whole: Any = beam.DoFn.WindowedValueParam) -> Any:
+        self._elements.append(element)
+        self._micros.append(whole.timestamp_micros)
+        self._windows.append(whole.windows)
+        return self._flush() if len(self._elements) >= _GATHERED_ROWS else None
 
     def finish_bundle(self) -> Iterator[Any]:
         return self._flush()
 
     def _flush(self) -> Iterator[Any]:
-        held, self._held = self._held, []
-        by_window: dict[Any, list[Any]] = {}
-        if held and isinstance(held[0].windows[0], beam.window.GlobalWindow):
-            by_window[held[0].windows[0]] = held
-        else:
-            for whole in held:
-                for window in whole.windows:
-                    by_window.setdefault(window, []).append(whole)
-        for window, elements in by_window.items():
-            yield from self._batches(elements, (window,))
+        held, micros, windows = self._elements, np.array(self._micros, np.int64), self._windows
+        self.start_bundle()
+        if held and isinstance(windows[0][0], beam.window.GlobalWindow):
+            yield from self._batches(held, micros, (windows[0][0],))
+            return
+        by_window: dict[Any, list[int]] = {}
+        for row, its_windows in enumerate(windows):
+            for window in its_windows:
+                by_window.setdefault(window, []).append(row)
+        for window, rows in by_window.items():
+            yield from self._batches([held[row] for row in rows], micros[rows], (window,))
 
-    def _batches(self, held: list[Any], windows: tuple[Any]) -> Iterator[Any]:
+    def _batches(self, held: list[Any], micros: Numbers, windows: tuple[Any]) -> Iterator[Any]:
         options = self._shape.options
         try:
-            batch = self._to_batch(held)
+            batch = self._to_batch(held, micros)
         except UsageError:
             raise
         except (ValueError, TypeError, OverflowError, AttributeError, pa.ArrowException) as error:
             if len(held) == 1:
-                yield self._reject(held[0], windows, str(error))
+                yield self._reject(held[0], micros[0], windows, str(error))
             else:  # halve until the element at fault stands alone
-                yield from self._batches(held[: len(held) // 2], windows)
-                yield from self._batches(held[len(held) // 2 :], windows)
+                for half in (slice(len(held) // 2), slice(len(held) // 2, None)):
+                    yield from self._batches(held[half], micros[half], windows)
             return
         fit = np.ones(len(batch), np.bool_)
         for reason, unfit in unfit_rows(batch, options).items():
-            yield from (self._reject(held[i], windows, reason) for i in np.flatnonzero(unfit & fit))
+            for row in np.flatnonzero(unfit & fit):
+                yield self._reject(held[row], micros[row], windows, reason)
             fit &= ~unfit
         for pair in by_bucket(batch.filter(to_arrow(fit)), options, self._buckets):
             yield windowed_value.create(pair, int(stamps(pair[1]).min()), windows)
 
-    def _to_batch(self, held: list[Any]) -> pa.RecordBatch:
+    def _to_batch(self, held: list[Any], micros: Numbers) -> pa.RecordBatch:
         options = self._shape.options
-        carried, keys, columns = self._shape.split([whole.value for whole in held])
-        micros = np.array([whole.timestamp_micros for whole in held], np.int64)
+        carried, keys, columns = self._shape.split(held)
         arrays = {
             CARRIED: from_bytes(list(map(pickle.dumps, carried))),
             STAMP: to_arrow(micros),
@@ -115,10 +121,10 @@ class _Gather(beam.DoFn):
         batch = with_time_and_order(pa.record_batch(arrays), options, micros, self._order)
         return batch.drop_columns(list(columns.keys() - {*options.value, *options.alpha_column}))
 
-    def _reject(self, whole: Any, windows: tuple[Any], reason: str) -> Any:
-        note_rejects(1, whole.value, reason, self._keeps_rejects)
-        rejected = Rejected(whole.value, reason)
-        stamped = windowed_value.create(rejected, whole.timestamp_micros, windows)
+    def _reject(self, element: Any, micros: int, windows: tuple[Any], reason: str) -> Any:
+        note_rejects(1, element, reason, self._keeps_rejects)
+        rejected = Rejected(element, reason)
+        stamped = windowed_value.create(rejected, int(micros), windows)
         return beam.pvalue.TaggedOutput(REJECTS, stamped)
 
 

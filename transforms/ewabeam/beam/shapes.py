@@ -6,7 +6,7 @@ import typing
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from itertools import repeat
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ from ewabeam.columns import KEY, LATE, TIME, check_names, settled
 from ewabeam.errors import UsageError, unknown
 from ewabeam.options import Options
 
+_PAIR = (tuple, list)
 VALUE = "__value__"
 CARRIED = "__carried__"  # the part of an element that the fold only hands on, pickled
 Columns = dict[str, Sequence[Any]]
@@ -55,9 +56,9 @@ class Pairs:
 
     def split(self, elements: list[Any]) -> tuple[Sequence[Any], list[Sequence[Any]], Columns]:
         """What each element carries through the fold, its key's columns, and the other columns."""
-        if not all(isinstance(element, tuple | list) and len(element) == 2 for element in elements):
+        if not all(isinstance(element, _PAIR) and len(element) == 2 for element in elements):
             raise ValueError("it is not a (key, value) pair; for rows, name their key and value")
-        keys, values = zip(*elements, strict=True)
+        keys, values = (list(map(itemgetter(place), elements)) for place in (0, 1))
         if not any(map(isinstance, keys, repeat(tuple))):
             return keys, [keys], {VALUE: values}
         if not all(map(isinstance, keys, repeat(tuple))):
