@@ -134,7 +134,7 @@ def _quick_cells(
         return None
     # Arrow's parser does not tell a null reading from a message that lacks the field.
     for name in (name for name in values if name in shape.names):
-        nulls = np.flatnonzero(to_mask(batch.column(name).is_null()))
+        nulls = np.flatnonzero(to_mask(batch.column(name).is_null())).tolist()
         spelled = b'"%b":' % name.encode()  # in a flat message, so no inner field can pass for it
         if all(spelled in payloads[row] and payloads[row].count(b"{") == 1 for row in nulls):
             break
