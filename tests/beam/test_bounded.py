@@ -84,6 +84,16 @@ def test_batches_may_differ_in_the_types_that_arrow_inferred():
     assert pa.Table.from_batches(batches)["x_mean"].to_pylist() == [1, 1, 1.75]
 
 
+def test_batches_may_order_their_columns_differently():
+    def piece(t, *names):
+        texts = {name: pa.array([f"{name}{t}"]).dictionary_encode() for name in names}
+        return pa.table(texts | {"t": [t], "x": [t]})
+
+    pieces = [piece(1, "a", "b"), piece(2, "b", "a")]
+    batches, _ = run(lambda p: p | beam.Create(pieces) | SmoothBatches(time="t", value="x"))
+    assert pa.Table.from_batches(batches)["a"].to_pylist() == ["a1", "a2"]
+
+
 class Backwards(beam.DoFn, beam.RestrictionProvider):
     """Gives the times 5 to 1, and asks to be resumed after each."""
 

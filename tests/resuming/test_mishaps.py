@@ -189,3 +189,10 @@ def test_a_password_under_an_unknown_scheme_is_not_repeated(words, capsys):
     words = [word.replace("URL", "kafka+ssl://me:hunter2@127.0.0.1/t") for word in words]
     assert main(["stream", *words, "--state", "state"]) == 2
     assert "hunter2" not in capsys.readouterr().err
+
+
+def test_rejects_are_never_appended_to_an_input(capsys):
+    LOG.write_text(text := HEADER + "not a row\n")
+    assert main(["etl", "in", *COLUMNS, "-o", "out", "--state", "state", "--rejects", LOG]) == 2
+    assert "other than rejects" in capsys.readouterr().err
+    assert LOG.read_text() == text

@@ -28,7 +28,7 @@ class Dictionaries:
     """
 
     def __init__(self) -> None:
-        self._indexes: dict[int, tuple[pa.Field, KeyIndex]] = {}
+        self._indexes: dict[str, tuple[pa.Field, KeyIndex]] = {}
 
     def encode(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         for place, field in enumerate(batch.schema):
@@ -37,9 +37,9 @@ class Dictionaries:
                 and is_text(field.type.value_type)
                 and not field.type.ordered
             ):
-                if place not in self._indexes:
-                    self._indexes[place] = field, KeyIndex()
-                column, index = batch.column(place), self._indexes[place][1]
+                if field.name not in self._indexes:
+                    self._indexes[field.name] = field, KeyIndex()
+                column, index = batch.column(place), self._indexes[field.name][1]
                 if column.null_count or column.dictionary.null_count:
                     known = to_mask(column.dictionary.is_valid())
                     slots = np.zeros(len(known), np.int32)
@@ -51,7 +51,9 @@ class Dictionaries:
         return batch
 
     def decode(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        for place, (field, index) in self._indexes.items():
+        for name, (field, index) in self._indexes.items():
+            if (place := batch.schema.get_field_index(name)) < 0:
+                continue
             codes, texts = batch.column(place), index.keys().view(pa.large_string())
             column = compact(pa.DictionaryArray.from_arrays(codes, texts, safe=False))
             batch = batch.set_column(place, field, column.cast(field.type))

@@ -37,6 +37,7 @@ from ewabeam_jobs.writing.output import Output
 
 # Rows that wait anyway may as well show the columns together: the very first could be a stray.
 _GATHER_SECONDS = 2.0
+_REJECT_START = b'{"source":'
 
 
 def run_job(args: Namespace, settings: Settings, stop: Stop) -> Summary:
@@ -96,6 +97,10 @@ def resumed_output(args: Namespace, settings: Settings, state: Path) -> Output:
         output = Output.of(args.output, args.format, args.rejects)
     if output.rejects.is_dir():
         raise UsageError(f"--rejects {output.rejects} is a folder; it must name a file")
+    if args.rejects and output.rejects.is_file():
+        with output.rejects.open("rb") as earlier:
+            if not _REJECT_START.startswith(earlier.read(len(_REJECT_START))):
+                raise UsageError(f"--rejects {output.rejects} holds something other than rejects")
     if output.path is None:
         return output
     if not output.is_folder:
