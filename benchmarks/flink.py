@@ -93,11 +93,11 @@ def run_job(flink, build, rows, parallelism):
 
 
 def main(scale):
-    # Starting a job takes seconds and is timed too, so each gets rows for about the same time.
+    # Rows for each slot. Starting a job takes seconds and is timed too, so the faster get more.
     rivals = {
-        "textbook DoFn": (textbook, 2_000_000),
-        "`Smooth`": (smooth, 6_000_000),
-        "`SmoothBatches`": (smooth_batches, 40_000_000),
+        "textbook DoFn": (textbook, 1_000_000),
+        "`Smooth`": (smooth, 3_000_000),
+        "`SmoothBatches`": (smooth_batches, 20_000_000),
     }
     process.ENVIRONMENT["PYTHONPATH"] += os.pathsep + str(HERE)
     print("| transform | parallelism | rows | seconds | rows/s | shuffled bytes a row | speed |")
@@ -107,7 +107,7 @@ def main(scale):
         for parallelism in (1, 2):
             rates = []
             for name, (build, rows) in rivals.items():
-                rows = max(int(rows * scale), FILES)
+                rows = max(int(rows * min(scale, 1) * parallelism), FILES)
                 seconds, shuffled = run_job(flink, build, rows, parallelism)
                 rates.append(rows / seconds)
                 print(
@@ -119,5 +119,5 @@ def main(scale):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--scale", type=float, default=1, help="a factor on the number of rows")
+    parser.add_argument("--scale", type=float, default=1, help="a factor on the rows, up to 1")
     main(parser.parse_args().scale)

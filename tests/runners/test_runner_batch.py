@@ -1,5 +1,6 @@
 """`ewabeam batch` on a runner gives what the local job gives."""
 
+import gzip
 import json
 import os
 import random
@@ -11,6 +12,7 @@ import pytest
 from ewabeam.store import load_series, records_of
 from ewabeam_jobs.cli import main
 from ewabeam_jobs.cluster import batch as on_cluster
+from ewabeam_jobs.cluster import batch_steps
 from reference import random_table
 from runners.tools import FLAGS, read
 from servers.process import free_port
@@ -73,6 +75,8 @@ def test_a_folder_is_written_by_the_task_managers(flink, on_flink, capsys):
     job = flink.jobs()[0]["jid"]
     vertices = flink.master.call(f"/jobs/{job}")["vertices"]
     (fold,) = (vertex for vertex in vertices if "Fold" in vertex["name"])
+    # Grouped by piece, so that no bundle grows with the input.
+    assert any("GroupReduce" in v["name"] and "Read" in v["name"] for v in vertices)
     subtasks = flink.master.call(f"/jobs/{job}/vertices/{fold['id']}")["subtasks"]
     assert (
         len({task["taskmanager-id"] for task in subtasks if task["metrics"]["read-records"]}) == 2
@@ -94,6 +98,22 @@ def test_source_order_decides_across_files(on_prism, capsys, flags):
     write_untidy_files()
     both(capsys, on_prism, "in", *FLAGS, *flags)
     assert Path("runner.csv").read_bytes() == Path("local.csv").read_bytes()
+
+
+def test_a_large_compressed_file_is_read_in_pieces(on_prism, capsys, monkeypatch):
+    monkeypatch.setattr(batch_steps, "PACKED_PIECE_BYTES", 4000)
+    monkeypatch.setattr(batch_steps, "BUNDLE_BYTES", 15_000)
+    write_untidy_files()
+    Path("a.csv.gz").write_bytes(gzip.compress(Path("in/a.csv").read_bytes()))
+    both(capsys, on_prism, "a.csv.gz", *FLAGS)
+    assert Path("runner.csv").read_bytes() == Path("local.csv").read_bytes()
+
+
+def test_a_piece_that_would_hang_flink_is_refused(on_prism, capsys, monkeypatch):
+    monkeypatch.setattr(batch_steps, "BUNDLE_BYTES", 1000)
+    pq.write_table(random_table(0), "in.parquet")
+    assert main(["batch", "in.parquet", *FLAGS, "-o", "out", *on_prism]) == 1
+    assert "in.parquet has a row group" in capsys.readouterr().err
 
 
 def test_real_files_give_the_local_bytes(shared, on_prism, capsys):

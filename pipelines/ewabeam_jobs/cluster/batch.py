@@ -8,6 +8,7 @@ from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 import apache_beam as beam
 import pyarrow as pa
@@ -112,8 +113,7 @@ def _build(pipeline: beam.Pipeline, job: Job, files: list[InputFile], keeps_seri
         pipeline
         | "Files" >> beam.Create(list(enumerate(files)), reshuffle=False)
         | "Spread files" >> beam.Reshuffle()
-        | "Split" >> beam.FlatMap(split_file, job, os.getcwd())
-        | "Spread pieces" >> beam.Reshuffle()
+        | "Split" >> beam.FlatMap(split_file, job, os.getcwd()).with_output_types(tuple[int, Any])
         | "Read" >> beam.ParDo(ReadPieces(job)).with_outputs(REPORTS, main="rows")
     )
     read.rows.element_type = beam.typehints.Tuple[int, pa.RecordBatch]

@@ -12,6 +12,7 @@ from typing import Any
 import apache_beam as beam
 import numpy as np
 import pyarrow as pa
+from apache_beam.transforms import userstate
 from apache_beam.transforms.window import GlobalWindows
 
 from ewabeam import kernel
@@ -25,10 +26,14 @@ from ewabeam.options import Options
 from ewabeam.series import Folded, SeriesTable, stat_fields
 from ewabeam_jobs.reading import Checks, ClockChanges, InputFile, Layout, Piece, pieces, read_piece
 from ewabeam_jobs.reading.files import is_url
+from ewabeam_jobs.reading.splitting import blocks_of
 from ewabeam_jobs.summary import Summary
 from ewabeam_jobs.writing import open_writer
 
 REPORTS = "reports"
+# Beam's Flink runner keeps all that a bundle gives on the heap until it ends, and hangs at 1 GB.
+BUNDLE_BYTES = 800 * 10**6
+PACKED_PIECE_BYTES = 64 << 20
 
 
 @dataclass
@@ -76,29 +81,53 @@ def check_shared(folder: Path) -> None:
 
 def split_file(
     numbered: tuple[int, InputFile], job: Job, working_folder: str
-) -> Iterator[tuple[int, str, Piece]]:
+) -> Iterator[tuple[int, tuple[str, Piece]]]:
     """Each piece with the ORDER of its first row, and its file's name as the user gave it."""
     check_shared(job.scratch)
     number, file = numbered
     path = file.path if is_url(file.path) else os.path.join(working_folder, file.path)
-    for piece in pieces(file._replace(path=path), job.layout):
+    for piece in _small_pieces(file._replace(path=path), job.layout):
         # No piece has more rows than the bytes or lines up to the next one.
         place = piece.start.offset + piece.start.line
-        yield (number << 63 - job.files.bit_length()) + place, file.path, piece
+        yield (number << 63 - job.files.bit_length()) + place, (file.path, piece)
+
+
+def _small_pieces(file: InputFile, layout: Layout) -> Iterator[Piece]:
+    """Cuts large compressed text too, though each piece must unpack all that comes before it."""
+    for piece in pieces(file, layout):
+        is_packed = piece.container.kind == "text" and not piece.container.is_plain
+        if is_packed and file.size > PACKED_PIECE_BYTES // 32:
+            for block in blocks_of(piece, layout.options, PACKED_PIECE_BYTES):
+                yield replace(piece, start=block.start, end=block.end.offset)
+        else:
+            yield piece
+
+
+_UNUSED = userstate.BagStateSpec("unused", beam.coders.BytesCoder())
+_UNUSED_PARAM = beam.DoFn.StateParam(_UNUSED)
 
 
 class ReadPieces(beam.DoFn):
+    """It has a state only so that Flink makes a bundle of each piece, not of all a slot's input."""
+
+    UNUSED = _UNUSED
+
     def __init__(self, job: Job) -> None:
         self._job = job
 
+    def setup(self) -> None:
+        self._clock = ClockChanges(self._job.layout, lambda: self._job.zoned_inputs)
+
     def start_bundle(self) -> None:
         self._checks = Checks(self._job.layout)
-        self._clock = ClockChanges(self._job.layout, lambda: self._job.zoned_inputs)
         self._report = Report(checks=self._checks)
 
-    def process(self, element: tuple[int, str, Piece]) -> Iterator[tuple[int, pa.RecordBatch]]:
+    def process(
+        self, element: tuple[int, Any], _: Any = _UNUSED_PARAM
+    ) -> Iterator[tuple[int, pa.RecordBatch]]:
         job, report = self._job, self._report
-        place, source, piece = element
+        place, (source, piece) = element
+        size = 0
         for rows in read_piece(piece, job.layout, self._clock):
             rows.rejects = [replace(reject, source=source) for reject in rows.rejects]
             if rows.rejects:
@@ -112,7 +141,13 @@ class ReadPieces(beam.DoFn):
             report.counts.rejected += len(rows.rejects)
             order = to_arrow(np.arange(place, place + len(rows.batch)))
             place += rows.read
-            yield from by_bucket(with_order(rows.batch, order), job.options, job.buckets)
+            batch = with_order(rows.batch, order)
+            if (size := size + batch.nbytes) > BUNDLE_BYTES:
+                raise DataError(
+                    f"{source} has a row group, or is an Arrow file, of more than "
+                    f"{BUNDLE_BYTES // 10**6} MB of rows: split it, or use --runner local"
+                )
+            yield from by_bucket(batch, job.options, job.buckets)
 
     def finish_bundle(self) -> Iterator[Any]:
         yield beam.pvalue.TaggedOutput(REPORTS, GlobalWindows.windowed_value(self._report))

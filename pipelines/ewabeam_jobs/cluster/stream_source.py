@@ -19,7 +19,7 @@ from ewabeam.beam.fold import STAMP
 from ewabeam.columns import ORDER, TIME
 from ewabeam.errors import DataError
 from ewabeam.options import Options
-from ewabeam_jobs.cluster.batch_steps import check_shared
+from ewabeam_jobs.cluster.batch_steps import BUNDLE_BYTES, check_shared
 from ewabeam_jobs.cluster.lanes import FolderLanes, KafkaLanes, Lane, Polled
 from ewabeam_jobs.cluster.stream_folder import StreamFolder
 from ewabeam_jobs.cluster.watermark import CELL, NOTHING, Watermark
@@ -139,6 +139,11 @@ class ReadLanes(beam.DoFn, beam.RestrictionProvider):
             if len(batches[-1]):
                 stamps = to_numpy(batches[-1].column(STAMP), np.int64)
                 state.watermark.see(partition, int(stamps.max()))
+        if sum(batch.nbytes for batch in batches) > BUNDLE_BYTES:
+            raise DataError(
+                f"more than {BUNDLE_BYTES // 10**6} MB of rows are new at once, which Flink cannot "
+                "take from one reader: add the files a few at a time, or begin with batch --state"
+            )
         if rejects and job.strict:
             raise DataError(f"{rejects[0]} (--strict)")
         state.position, state.before = polled.position, before
