@@ -131,7 +131,10 @@ def test_from_a_time(kafka):
 def test_partitions_of_a_backlog_are_read_abreast(kafka, monkeypatch):
     from confluent_kafka import Producer
 
-    topic, producer = kafka.topic(partitions=2), Producer({"bootstrap.servers": kafka.address})
+    topic, producer = (
+        kafka.topic(partitions=2),
+        Producer({"bootstrap.servers": kafka.address, "log_level": 0}),
+    )
     for number in range(12_000):
         partition = int(number % 4 == 0)
         producer.produce(topic, b"%d" % number, partition=partition, timestamp=1000 + number)
@@ -152,7 +155,7 @@ def test_messages_that_the_broker_deleted_unread_are_named(kafka):
     from confluent_kafka import TopicPartition
     from confluent_kafka.admin import AdminClient
 
-    topic, admin = kafka.topic(), AdminClient({"bootstrap.servers": kafka.address})
+    topic, admin = kafka.topic(), AdminClient({"bootstrap.servers": kafka.address, "log_level": 0})
     send(kafka, topic, ROWS[:100])
     with streaming(kafka.url(topic), "--wait", "0") as stream:
         stream.until_rows(100)

@@ -53,7 +53,7 @@ class Kafka(Server):
         from confluent_kafka.admin import AdminClient, NewTopic
 
         name = f"topic-{uuid.uuid4().hex[:12]}"
-        admin = AdminClient({"bootstrap.servers": self.address})
+        admin = AdminClient({"bootstrap.servers": self.address, "log_level": 0})
         admin.create_topics([NewTopic(name, partitions, 1)])[name].result(60)
         return name
 
@@ -69,7 +69,7 @@ class Kafka(Server):
                 "bootstrap.servers": self.address,
                 "enable.idempotence": True,
                 "queue.buffering.max.messages": 0,
-                "log_level": 3,
+                "log_level": 0,
             }
         )
         failures = []
