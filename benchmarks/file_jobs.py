@@ -41,17 +41,21 @@ JOBS = {
 def _ours(readings, flags=()):
     output = FOLDER / ("ours.csv" if readings.form == "csv" else "ours.parquet")
     command = [EWABEAM, "batch", readings.path(), "--key=sensor", "--value=*", *flags, "-o", output]
-    return partial(run_process, command, output), output
+    return partial(run_process, command, readings.path(), output), output
 
 
 def _peer(name, readings, output, *settings):
-    return partial(run_process, [*PEERS, name, readings.path(), output, *settings], output)
+    command = [*PEERS, name, readings.path(), output, *settings]
+    return partial(run_process, command, readings.path(), output)
 
 
-def _check(mine, theirs):
+def _check(ours, mine, theirs):
+    ours(keep=True)
     scan = pl.scan_csv if mine.suffix == ".csv" else pl.scan_parquet
     for name in scan(theirs).collect_schema().names()[2:]:
         assert_agree(*(scan(path).select(name).collect()[name] for path in (mine, theirs)), name)
+    mine.unlink()
+    theirs.unlink()
 
 
 def against_polars(name, scale, repeats):
@@ -64,7 +68,9 @@ def against_polars(name, scale, repeats):
     def polars(*choices):
         return _peer("polars", readings, theirs, *settings, *choices)
 
-    keys = min(["string", "categorical"], key=lambda keys: polars(keys, "uncompressed")().seconds)
+    keys = min(
+        ["string", "categorical"], key=lambda keys: polars(keys, "uncompressed")(keep=True).seconds
+    )
     rivals = [{f"Polars, {packing}": polars(keys, packing)} for packing in ("zstd", "uncompressed")]
     if readings.form == "csv":
         rivals = [{"Polars": polars(keys)}]
@@ -73,7 +79,7 @@ def against_polars(name, scale, repeats):
         ours,
         rivals,
         repeats,
-        partial(_check, output, theirs),
+        partial(_check, ours, output, theirs),
     )
 
 
@@ -81,13 +87,16 @@ def _against_copy(peer, label, rows, repeats):
     readings = Readings(rows)
     ours, output = _ours(readings)
     theirs = output.with_stem("theirs")
+    copy = _peer(peer, readings, theirs)
 
     def check():
+        ours(keep=True)
+        copy(keep=True)
         assert pl.read_parquet(output, columns=["temp"]).equals(
             pl.read_parquet(theirs, columns=["temp"])
         )
 
-    race(f"{rows:,} rows: Parquet", ours, [{label: _peer(peer, readings, theirs)}], repeats, check)
+    race(f"{rows:,} rows: Parquet", ours, [{label: copy}], repeats, check)
 
 
 CASES = {name: partial(against_polars, name) for name in JOBS} | {

@@ -1,6 +1,5 @@
 """Timing side by side: rivals take turns, and ratios are the median of those turns."""
 
-import os
 import statistics
 import subprocess
 import time
@@ -16,9 +15,13 @@ class Run:
     output_bytes: int | None = None
 
 
-def run_process(command, output):
+def run_process(command, source, output, keep=False):
+    """The input is in the file cache, and no earlier output is still on its way to the disk."""
     output.unlink(missing_ok=True)
-    os.sync()  # so that no run pays for writing out the one before
+    for file in source.iterdir() if source.is_dir() else [source]:
+        with file.open("rb") as stream:
+            while stream.read(1 << 20):
+                pass
     started = time.perf_counter()
     process = subprocess.Popen(list(map(str, command)), stderr=subprocess.PIPE)
     peak = _peak_until_exit(process)
@@ -26,7 +29,10 @@ def run_process(command, output):
     errors = process.communicate()[1]
     if process.returncode:
         raise RuntimeError(f"{command} failed:\n{errors.decode()}")
-    return Run(seconds, peak, output.stat().st_size)
+    size = output.stat().st_size
+    if not keep:
+        output.unlink()
+    return Run(seconds, peak, size)
 
 
 def _peak_until_exit(process):
@@ -49,13 +55,12 @@ def run_call(function, times=1):
 
 def race(work, ours, rivals, repeats, check):
     """Print a row for each rival. Each is a dict of ways to run it; the fastest counts."""
-    ours()  # compiles what this work needs, and warms the file cache
+    check()  # also compiles what this work needs
     chosen = dict(
         min(ways.items(), key=lambda way: way[1]().seconds if len(ways) > 1 else 0)
         for ways in rivals
     )
     turns = [[run() for run in (ours, *chosen.values())] for _ in range(repeats)]
-    check()
     mine, *others = zip(*turns, strict=True)
     for name, theirs in zip(chosen, others, strict=True):
         ratio = statistics.median(b.seconds / a.seconds for a, b in zip(mine, theirs, strict=True))
