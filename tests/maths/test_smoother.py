@@ -47,11 +47,15 @@ def test_rows_are_folded_in_time_order_and_keep_their_own(seed):
 
 
 @pytest.mark.parametrize("key", [None, "sensor", ["sensor", "ts"]])
-def test_a_table_of_many_chunks_gives_the_same_bits(monkeypatch, key):
-    table = random_table(0, ties=True)
-    expected = smooth(table, **COLUMNS | {"key": key})
+@pytest.mark.parametrize("order", [lambda table: table, lambda table: shuffled(table, 0)])
+def test_a_table_of_many_chunks_gives_the_same_bits(monkeypatch, key, order):
+    table, options = (
+        order(random_table(0, ties=True)),
+        COLUMNS | {"key": key, "duplicates": "first"},
+    )
+    expected = smooth(table, **options)
     monkeypatch.setattr(ewabeam.smoother, "_CHUNK_ROWS", 37)
-    assert smooth(table, **COLUMNS | {"key": key}).equals(expected)
+    assert smooth(table, **options).equals(expected)
 
 
 def test_several_values_and_decays_equal_each_alone():

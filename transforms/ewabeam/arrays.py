@@ -1,5 +1,6 @@
 """Views between Arrow and NumPy. They copy nothing, and unlike `pa.array` import no pandas."""
 
+import math
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -62,7 +63,7 @@ def from_bytes(items: list[bytes]) -> pa.Array:
 
 def empty(shape: tuple[int, ...], dtype: DTypeLike) -> Numbers:
     """Like `np.empty`, from Arrow's pool, which reuses pages where malloc faults in new ones."""
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    size = math.prod(shape) * np.dtype(dtype).itemsize
     return np.frombuffer(pa.allocate_buffer(size), dtype).reshape(shape)
 
 

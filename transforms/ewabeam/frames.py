@@ -50,8 +50,11 @@ class _Pandas(Frame):
     def _column(self, name: str) -> pa.Array:
         table = self.table
         column = table[name] if name in table.columns else table.index.get_level_values(name)
-        if column.dtype == np.float64 and not np.isnan(numbers := column.to_numpy()).any():
-            return to_arrow(numbers)
+        # Plain NumPy columns need none of Arrow's slow search for their type.
+        if isinstance(column.dtype, np.dtype) and column.dtype.kind in "iuM":
+            return pa.array(column.values, from_pandas=True)
+        if column.dtype == np.float64:
+            return to_arrow(column.values, np.isnan(column.values))
         try:
             return pa.array(column, from_pandas=True)
         except (pa.ArrowInvalid, pa.ArrowTypeError) as error:

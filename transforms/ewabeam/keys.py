@@ -117,7 +117,7 @@ class KeyIndex:
     _data: Numbers  # the known keys' bytes, end to end
 
     def __init__(self) -> None:
-        self._allocate(keys=64, size=1024)
+        self._allocate(keys=256, size=4096)
 
     def __len__(self) -> int:
         return self._known

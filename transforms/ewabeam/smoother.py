@@ -1,6 +1,7 @@
 """Averages for a table in memory, with no pipeline."""
 
 import os
+from collections.abc import Iterator
 from typing import Any, TypeVar
 
 import numpy as np
@@ -10,6 +11,7 @@ from ewabeam.arrays import Numbers, empty, one_array, to_arrow, to_numpy
 from ewabeam.columns import (
     KEY,
     LATE,
+    NEVER,
     TIME,
     check_names,
     null_rows,
@@ -22,12 +24,12 @@ from ewabeam.errors import DataError, UsageError
 from ewabeam.frames import frame_of
 from ewabeam.keys import coded, key_bytes
 from ewabeam.options import Options
-from ewabeam.ordering import time_order
+from ewabeam.ordering import is_sorted, time_order
 from ewabeam.series import SeriesTable, Stats, stat_columns
 from ewabeam.threads import map_ahead
 
 Table = TypeVar("Table")
-_CHUNK_ROWS = 1 << 19
+_CHUNK_ROWS = 1 << 18
 
 
 def smooth(table: Table, **options: Any) -> Table:
@@ -75,9 +77,8 @@ class Smoother:
         """Fold more rows, and return them with their stats."""
         frame = frame_of(table)
         options = self._series.options
-        if not len(self._series):
-            options = settled(options, frame.numeric_columns())
-            self._series = SeriesTable(options)
+        if not len(self._series) and (full := settled(options, frame.numeric_columns())) != options:
+            options, self._series = full, SeriesTable(full)
         check_names(frame.names(), options, [LATE] * (self._late == "mark"))
         time = [options.time] if options.time else []
         names = [*options.key, *options.value, *options.alpha_column, *time]
@@ -99,13 +100,19 @@ class Smoother:
         batch = with_time(batch, options)
         for reason, mask in unfit_rows(batch, options).items():
             raise DataError(f"row {mask.argmax()} cannot be folded: {reason}")
+        for name in options.key:
+            if (nulls := null_rows(table[name])) is not None:
+                raise DataError(f"row {nulls.argmax()} cannot be folded: its key {name!r} is null")
         # As floats now, so that no later column can fail once the first has been folded.
         numbers = {n: to_arrow(readings(batch, n)) for n in (*options.value, *options.alpha_column)}
-        slots = self._slots(table)
         if options.time is None:
-            return series.fold_slots(slots, pa.record_batch(numbers))
+            return self._fold_chunks(table, pa.record_batch(numbers))
         batch = pa.record_batch(numbers | {TIME: batch.column(TIME)})
         times = to_numpy(batch.column(TIME), np.int64)
+        large = len(table) > max(_CHUNK_ROWS, len(series))
+        if large and times[0] >= series.records[:, 0].max(initial=NEVER) and is_sorted(times):
+            return self._fold_chunks(table, batch)
+        slots = np.concatenate(list(self._slots(table)))
         if series.in_order(slots, times):
             return series.fold_slots(slots, batch)
         if self._late == "error" and (late := times < series.records[:, 0][slots]).any():
@@ -115,26 +122,30 @@ class Smoother:
             )
         return self._fold_sorted(slots, batch, time_order(times))
 
-    def _slots(self, table: pa.Table) -> Numbers:
-        """Hashing keys costs more than the fold, so a large table's are hashed on threads."""
-        options = self._series.options
+    def _slots(self, table: pa.Table) -> Iterator[Numbers]:
+        """A chunk at a time. Hashing keys costs more than the fold, so threads do it ahead."""
+        series, key = self._series, self._series.options.key
+        chunks = [table.slice(start, _CHUNK_ROWS) for start in range(0, len(table), _CHUNK_ROWS)]
+        if len(chunks) < 2:
+            keys = iter([key_bytes(table, key)])
+        else:
+            threads = pa.cpu_count()
+            keys = map_ahead(lambda c: coded(key_bytes(c, key)), chunks, threads, 2 * threads)
+        return (series.slots(pa.record_batch({KEY: column})) for column in keys)
 
-        def keys_from(start: int) -> pa.RecordBatch:
-            chunk = table.slice(start, _CHUNK_ROWS)
-            for name in options.key:
-                if (nulls := null_rows(chunk[name])) is not None:
-                    row = start + nulls.argmax()
-                    raise DataError(f"row {row} cannot be folded: its key {name!r} is null")
-            plain = key_bytes(chunk, options.key)
-            return pa.record_batch({KEY: coded(plain) if len(starts) > 1 else plain})
-
-        starts = range(0, max(len(table), 1), _CHUNK_ROWS)
-        if len(starts) == 1:
-            return self._series.slots(keys_from(0))
-        threads = pa.cpu_count()
-        chunks = map_ahead(keys_from, starts, threads, depth=2 * threads)
-        slots = empty((len(table),), np.int32)
-        return np.concatenate([self._series.slots(chunk) for chunk in chunks], out=slots)
+    def _fold_chunks(self, table: pa.Table, batch: pa.RecordBatch) -> Stats:
+        """For rows of which none can be late, so folding need not wait for the last key."""
+        numbers = empty((len(self._series.options.outputs), len(table)), np.float64)
+        dropped = np.zeros(len(table), np.bool_)
+        start = ties = 0
+        for slots in self._slots(table):
+            rows = slice(start, start + len(slots))
+            stats = self._series.fold_slots(slots, batch[rows])
+            numbers[:, rows] = stats.numbers
+            if stats.dropped is not None:
+                dropped[rows] = stats.dropped
+            start, ties = rows.stop, ties + stats.ties
+        return Stats(numbers, None, dropped if dropped.any() else None, ties)
 
     def _fold_sorted(self, slots: Numbers, batch: pa.RecordBatch, order: Numbers) -> Stats:
         stats = self._series.fold_slots(slots[order], batch.take(to_arrow(order)))

@@ -4,6 +4,7 @@ import base64
 from typing import IO, Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from ewabeam.arrays import one_array
@@ -75,7 +76,9 @@ def _settings(sample: pa.Table, options: Options) -> dict[str, Any]:
     dictionary, encoding, compression = [], {}, {}
     for name, column in zip(sample.column_names, sample.columns, strict=True):
         kind, compression[name] = column.type, "zstd"
-        if pa.types.is_integer(kind) or pa.types.is_timestamp(kind) or pa.types.is_date(kind):
+        if pa.types.is_integer(kind) and _jumps(column) and _repeats(column):
+            dictionary.append(name)
+        elif pa.types.is_integer(kind) or pa.types.is_timestamp(kind) or pa.types.is_date(kind):
             encoding[name] = "DELTA_BINARY_PACKED"
         elif kind == pa.float64() and not _repeats(column):
             compression[name] = "snappy"  # costs next to nothing where there is nothing to gain
@@ -89,6 +92,12 @@ def _settings(sample: pa.Table, options: Options) -> dict[str, Any]:
         "write_batch_size": 1 << 14,
         "max_rows_per_page": 1 << 17,
     }
+
+
+def _jumps(column: pa.ChunkedArray) -> bool:
+    """Whether it often steps back, as the counts of interleaved keys do."""
+    steps_back = pc.sum(pc.less(column[1:], column[:-1]), min_count=0).as_py()
+    return bool(10 * steps_back > len(column))
 
 
 def _repeats(column: pa.ChunkedArray) -> bool:
