@@ -122,8 +122,7 @@ def transforms(kind, scale, repeats):
 
     def check():
         _pipeline(kind, *ours, "ours")
-        if "theirs" not in HELD:  # the same for every kind
-            theirs()
+        theirs()
         mine = pa.chunked_array(HELD["ours"])[:rows] if kind == "batches" else HELD["ours"]
         assert_agree(pd.Series(mine).sort_values(), sorted(HELD["theirs"]), "ewa")
 

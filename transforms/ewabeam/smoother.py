@@ -26,7 +26,7 @@ from ewabeam.keys import coded, key_bytes
 from ewabeam.options import Options
 from ewabeam.ordering import is_sorted, time_order
 from ewabeam.series import SeriesTable, Stats, stat_columns
-from ewabeam.threads import map_ahead
+from ewabeam.threads import behind, map_ahead
 
 Table = TypeVar("Table")
 _CHUNK_ROWS = 1 << 18
@@ -105,11 +105,15 @@ class Smoother:
                 raise DataError(f"row {nulls.argmax()} cannot be folded: its key {name!r} is null")
         # As floats now, so that no later column can fail once the first has been folded.
         numbers = {n: to_arrow(readings(batch, n)) for n in (*options.value, *options.alpha_column)}
-        if options.time is None:
+        large = len(table) > max(_CHUNK_ROWS, len(series))
+        if options.time is None and large:
             return self._fold_chunks(table, pa.record_batch(numbers))
+        if options.time is None:
+            return series.fold_slots(
+                np.concatenate([*self._slots(table)]), pa.record_batch(numbers)
+            )
         batch = pa.record_batch(numbers | {TIME: batch.column(TIME)})
         times = to_numpy(batch.column(TIME), np.int64)
-        large = len(table) > max(_CHUNK_ROWS, len(series))
         if large and times[0] >= series.records[:, 0].max(initial=NEVER) and is_sorted(times):
             return self._fold_chunks(table, batch)
         slots = np.concatenate(list(self._slots(table)))
@@ -138,13 +142,19 @@ class Smoother:
         numbers = empty((len(self._series.options.outputs), len(table)), np.float64)
         dropped = np.zeros(len(table), np.bool_)
         start = ties = 0
-        for slots in self._slots(table):
-            rows = slice(start, start + len(slots))
-            stats = self._series.fold_slots(slots, batch[rows])
+
+        def place(chunk: tuple[slice, Stats]) -> None:
+            rows, stats = chunk
             numbers[:, rows] = stats.numbers
             if stats.dropped is not None:
                 dropped[rows] = stats.dropped
-            start, ties = rows.stop, ties + stats.ties
+
+        with behind(place) as place_later:
+            for slots in self._slots(table):
+                rows = slice(start, start + len(slots))
+                stats = self._series.fold_slots(slots, batch[rows])
+                place_later((rows, stats))
+                start, ties = rows.stop, ties + stats.ties
         return Stats(numbers, None, dropped if dropped.any() else None, ties)
 
     def _fold_sorted(self, slots: Numbers, batch: pa.RecordBatch, order: Numbers) -> Stats:

@@ -12,7 +12,7 @@ from ewabeam.columns import visible
 from ewabeam.dictionaries import compact
 from ewabeam.options import Options, is_hidden
 
-_GROUP_ROWS = 1 << 19
+_GROUP_ROWS = 1 << 20
 _GROUP_BYTES = 48 << 20
 _SAMPLE_ROWS = 1 << 16
 
