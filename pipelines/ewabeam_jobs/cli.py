@@ -179,6 +179,7 @@ class _Unneeded:
 def entry() -> NoReturn:
     """`main` in a process of its own."""
     sys.meta_path.insert(0, _Unneeded())
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # unused, they would spin on every core
     gc.set_threshold(100_000)  # imports make many objects and no garbage
     sys.setswitchinterval(0.0003)  # a thread back from Arrow should not wait 5 ms for the GIL
     signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -13,15 +13,8 @@ Numbers: TypeAlias = NDArray[Any]
 
 
 def view(buffer: pa.Buffer | None, dtype: DTypeLike, start: int = 0, count: int = -1) -> Numbers:
-    """A read-only view. Numba would compile a kernel again for a writable one."""
     offset = start * np.dtype(dtype).itemsize
-    return read_only(np.frombuffer(buffer or b"", dtype, count, offset if count else 0))
-
-
-def read_only(numbers: Numbers) -> Numbers:
-    numbers = numbers.view()
-    numbers.flags.writeable = False
-    return numbers
+    return np.frombuffer(buffer or b"", dtype, count, offset if count else 0)
 
 
 def to_numpy(array: pa.Array, dtype: DTypeLike) -> Numbers:
@@ -48,7 +41,7 @@ def binary_parts(array: pa.Array) -> tuple[Numbers, Numbers]:
     array = array.cast(pa.large_binary())
     _, offsets, data = array.buffers()
     if not len(array):
-        return read_only(np.zeros(1, np.int64)), view(None, np.uint8)
+        return np.zeros(1, np.int64), view(None, np.uint8)
     return view(offsets, np.int64, array.offset, len(array) + 1), view(data, np.uint8)
 
 

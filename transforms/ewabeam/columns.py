@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ewabeam.arrays import Numbers, one_array, read_only, to_arrow, to_mask, to_numpy
+from ewabeam.arrays import Numbers, one_array, to_arrow, to_mask, to_numpy
 from ewabeam.durations import UNIT_NANOS
 from ewabeam.errors import DataError, UsageError, unknown
 from ewabeam.options import Options, is_hidden
@@ -72,7 +72,7 @@ def readings(batch: pa.RecordBatch, name: str) -> Numbers:
         column = column.cast(pa.float64(), safe=False)
     numbers = to_numpy(column, np.float64)
     if column.null_count:
-        return read_only(np.where(to_mask(column.is_valid()), numbers, np.nan))
+        return np.where(to_mask(column.is_valid()), numbers, np.nan)
     return numbers
 
 

@@ -3,76 +3,54 @@
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
 
 from ewabeam.arrays import Numbers
 from ewabeam.compiling import kernel, step
+from ewabeam.instructions import load_word, prefetch
 
 # A table entry: the key's first 16 bytes, then its length and its slot + 1 (0 in a free entry).
 ENTRY_WORDS = 3
-_CACHED_ENTRIES = 1 << 15  # a larger table misses the cache, so its entries are fetched ahead
-_LOOK_AHEAD = 12
+BLOCK_ROWS = 128
+_ONE, _HALF = np.uint64(1), np.uint64(32)
+_signed: Any = np.int64
 _MIX = np.uint64(0x9E3779B97F4A7C15)
 _LOW_BYTES = np.array([2 ** (8 * n) - 1 for n in range(9)], np.uint64)
-
-
-def _define_load(context: Any, data: Any, at: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        array = context.make_array(signature.args[0])(context, builder, arguments[0])
-        word = context.get_value_type(types.uint64).as_pointer()
-        return builder.load(builder.bitcast(builder.gep(array.data, [arguments[1]]), word), align=1)
-
-    return types.uint64(data, types.intp), generate
-
-
-def _define_prefetch(context: Any, words: Any, at: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        array = context.make_array(signature.args[0])(context, builder, arguments[0])
-        address = builder.bitcast(
-            builder.gep(array.data, [arguments[1]]), ir.IntType(8).as_pointer()
-        )
-        hints = [ir.IntType(32)(hint) for hint in (0, 3, 1)]  # to read, keep near, as data
-        kind = ir.FunctionType(ir.VoidType(), [address.type] + [hint.type for hint in hints])
-        builder.call(
-            builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind),
-            [address, *hints],
-        )
-
-    return types.void(words, types.intp), generate
-
-
-_load_unaligned = intrinsic(_define_load)
-_prefetch = intrinsic(_define_prefetch)
+_MASKS = np.array([(_LOW_BYTES[min(n, 8)], _LOW_BYTES[max(n - 8, 0)]) for n in range(17)])
 
 
 @step
 def _word(data: Numbers, at: int, end: int) -> Any:
     """Up to eight bytes from `at`, with zeros from `end` on."""
     if at + 8 <= len(data):
-        return _load_unaligned(data, at) & _LOW_BYTES[np.uint64(max(0, min(end - at, 8)))]
+        return load_word(data, at) & _LOW_BYTES[np.uint64(max(0, min(end - at, 8)))]
     word = np.uint64(0)
-    for byte in range(end - at):
-        word |= np.uint64(data[at + byte]) << np.uint64(8 * byte)
+    while end > at:
+        end -= 1
+        word = word << np.uint64(8) | np.uint64(data[np.uint64(end)])
     return word
 
 
 @step
 def _stir(state: Any, word: Any) -> Any:
     state = (state ^ word) * _MIX
-    return state ^ (state >> np.uint64(32))
+    return state ^ (state >> _HALF)
 
 
 @step
 def _hash_at(offsets: Numbers, data: Numbers, row: int) -> tuple[Any, Any, Any]:
     """A key's hash and its first two words."""
     start, end = offsets[np.uint64(row)], offsets[np.uint64(row + 1)]
-    first, second = _word(data, start, end), _word(data, start + 8, end)
+    if end - start <= 16 and start + 16 <= len(data):
+        masks = _MASKS[np.uint64(end - start)]
+        first, second = load_word(data, start) & masks[0], load_word(data, start + 8) & masks[1]
+    else:
+        first, second = _word(data, start, end), _word(data, start + 8, end)
     state = _stir(_stir(np.uint64(end - start) * _MIX, first), second)
-    for at in range(start + 16, end, 8):
+    at = start + 16
+    while at < end:
         state = _stir(state, _word(data, at, end))
-    return (state * _MIX) >> np.uint64(32), first, second
+        at += 8
+    return (state * _MIX) >> _HALF, first, second
 
 
 @kernel
@@ -80,6 +58,43 @@ def hash_keys(offsets: Numbers, data: Numbers, out: Numbers) -> None:
     """A 32-bit hash of each key. Runners' checkpoints depend on it: it must never change."""
     for row in range(len(out)):
         out[row] = _hash_at(offsets, data, row)[0]
+
+
+@step
+def _matches(table: Numbers, place: Any, first: Any, second: Any, length: Any) -> Any:
+    """Whether the entry is in use, by a key of this length and these first 16 bytes."""
+    tag = table[place, 2]
+    differences = (table[place, 0] ^ first) | (table[place, 1] ^ second) | (tag >> _HALF ^ length)
+    return (differences == 0) & (tag != 0)
+
+
+@step
+def _first_look(
+    start: int,
+    end: int,
+    offsets: Numbers,
+    data: Numbers,
+    table: Numbers,
+    notes: Numbers,
+    slots: Numbers,
+) -> Any:
+    """Settle the short keys that stand where their hash points, and note down the other rows.
+
+    Nothing here waits for memory or branches on what it holds, which would cost more than the rest.
+    """
+    mask, rows, unsettled = np.uint64(len(table) - 1), np.uint64(end - start), np.uint64(0)
+    for i in range(rows):
+        place, notes[i, 1], notes[i, 2] = _hash_at(offsets, data, start + _signed(i))
+        notes[i, 0] = place & mask
+        prefetch(table, _signed(place & mask) * ENTRY_WORDS + 1)
+    for i in range(rows):
+        row, place = np.uint64(start) + i, notes[i, 0]
+        length = np.uint64(offsets[row + _ONE] - offsets[row])
+        found = _matches(table, place, notes[i, 1], notes[i, 2], length) & (length <= 16)
+        slots[row] = table[place, 2] - _ONE  # the low half
+        notes[unsettled, 3] = i
+        unsettled += np.uint64(not found)
+    return _signed(unsettled)
 
 
 @kernel
@@ -90,6 +105,7 @@ def find_slots(
     known_offsets: Numbers,
     known_data: Numbers,
     known: int,
+    notes: Numbers,
     slots: Numbers,
 ) -> tuple[int, int]:
     """Write each key's slot, adding new keys, until done or out of room.
@@ -97,38 +113,34 @@ def find_slots(
     Returns the number of rows done and of keys now known.
     """
     mask = np.uint64(len(table) - 1)
-    for row in range(len(slots)):
-        if len(table) > _CACHED_ENTRIES and row + _LOOK_AHEAD < len(slots):
-            coming = _hash_at(offsets, data, row + _LOOK_AHEAD)[0] & mask
-            _prefetch(table, np.int64(coming) * ENTRY_WORDS)
-            _prefetch(table, np.int64(coming) * ENTRY_WORDS + 2 * ENTRY_WORDS - 1)
-        start, end = offsets[row], offsets[row + 1]
-        place, first, second = _hash_at(offsets, data, row)
-        place, length = place & mask, np.uint64(end - start)
-        while True:
-            tag = table[place, 2]
-            if tag == 0:
+    for block in range(0, len(slots), BLOCK_ROWS):
+        block_end = min(block + BLOCK_ROWS, len(slots))
+        for unsettled in range(_first_look(block, block_end, offsets, data, table, notes, slots)):
+            i = notes[unsettled, 3]
+            row, place, first, second = block + _signed(i), notes[i, 0], notes[i, 1], notes[i, 2]
+            start, end = offsets[row], offsets[row + 1]
+            length = np.uint64(end - start)
+            while table[place, 2]:
+                same = _matches(table, place, first, second, length)
+                if same and length > 16:
+                    slot = _signed(table[place, 2] & _LOW_BYTES[4]) - 1
+                    for at in range(16, end - start, 8):
+                        rest = _word(known_data, known_offsets[slot] + at, known_offsets[slot + 1])
+                        same &= rest == _word(data, start + at, end)
+                if same:
+                    break
+                place = (place + _ONE) & mask
+            if not table[place, 2]:
                 stored = known_offsets[known]
                 if known + 1 == len(known_offsets) or stored + end - start > len(known_data):
                     return row, known
                 for byte in range(end - start):
                     known_data[stored + byte] = data[start + byte]
-                slots[row] = known
                 known += 1
                 known_offsets[known] = stored + end - start
                 table[place, 0], table[place, 1] = first, second
-                table[place, 2] = length << np.uint64(32) | np.uint64(known)
-                break
-            same = table[place, 0] == first and table[place, 1] == second
-            if same and tag >> np.uint64(32) == length:
-                slot = np.int64(tag & _LOW_BYTES[4]) - 1
-                for at in range(16, end - start, 8):
-                    rest = _word(known_data, known_offsets[slot] + at, known_offsets[slot + 1])
-                    same &= rest == _word(data, start + at, end)
-                if same:
-                    slots[row] = slot
-                    break
-            place = (place + np.uint64(1)) & mask
+                table[place, 2] = length << _HALF | np.uint64(known)
+            slots[row] = table[place, 2] - _ONE
     return len(slots), known
 
 

@@ -12,10 +12,12 @@ import numpy as np
 
 from ewabeam.arrays import Numbers
 from ewabeam.compiling import kernel, step
+from ewabeam.instructions import prefetch
 
 LATE, DUPLICATE = -1, -2  # what `admit` puts in place of a row's slot
 
-BLOCK_ROWS = 1024
+BLOCK_ROWS = 256
+SCRATCH = (5, BLOCK_ROWS)
 _BLOCK = np.uint64(BLOCK_ROWS)
 _index: Any = np.uint64  # spares the test for a negative index
 _NAN = math.nan
@@ -25,7 +27,7 @@ _HUGE_ERROR = 2.0**490  # and squares of errors past this by _SHRINK_ERROR squar
 _SHRINK_ERROR, _GROW_ERROR = 2.0**-530, 2.0**530
 _VANISHED = 1076  # halflives after which a weight rounds to 0
 _HALVES = np.ldexp(1.0, -np.arange(_VANISHED + 1))
-_TAYLOR = tuple(1 / math.factorial(n) for n in range(14, 0, -1))
+_TAYLOR = tuple((1 / math.factorial(n), 1 / math.factorial(n - 1)) for n in range(14, 0, -2))
 _LN2 = 0.6931471805599453
 
 
@@ -78,15 +80,24 @@ def _between(x: float, a: float, b: float) -> float:
 
 
 @step
-def _halve(halflives: float) -> tuple[float, float]:
-    """2^-halflives, and 1 minus that without cancellation. libm's exp2 varies by machine."""
-    whole = np.int32(halflives + 0.5 if halflives < _VANISHED else _VANISHED)
-    y = (whole - halflives if halflives < _VANISHED else 0.0) * _LN2
-    expm1 = 0.0
-    for coefficient in _TAYLOR:
-        expm1 = (expm1 + coefficient) * y
-    keep = (1.0 + expm1) * _HALVES[_index(whole)]
-    return keep, 0.0 - expm1 if whole == 0 else 1.0 - keep
+def _halve(
+    rows: int, halflife: float, elapsed: Numbers, keeps: Numbers, gains: Numbers, ys: Numbers
+) -> None:
+    """2^-halflives, and 1 minus that without cancellation. libm's exp2 varies by machine.
+
+    Each operation passes over all the rows, so that the processor does many at once.
+    """
+    for row in range(rows):
+        halflives = elapsed[row] / halflife
+        keeps[row] = whole = np.floor(halflives + 0.5) if halflives < _VANISHED else _VANISHED
+        ys[row], gains[row] = (whole - halflives if halflives < _VANISHED else 0.0) * _LN2, 0.0
+    for first, second in _TAYLOR:
+        for row in range(rows):
+            gains[row] = ((gains[row] + first) * ys[row] + second) * ys[row]
+    for row in range(rows):
+        whole, expm1 = np.int64(keeps[row]), gains[row]
+        keeps[row] = keep = (1.0 + expm1) * _HALVES[_index(whole)]
+        gains[row] = (0.0 if whole == 0 else 1.0) - (expm1 if whole == 0 else keep)
 
 
 @step
@@ -222,11 +233,12 @@ def _count(
     elapsed: Numbers,
 ) -> None:
     """Advance t, and note for each row t and the time since its key's last reading."""
-    count_at, clock_at = _index(plan.count_at), plan.clock_at
+    count_at, clock_at, last_at = _index(plan.count_at), plan.clock_at, plan.last_at
     for row in rows:
         if slots[row] < 0:
             continue
         slot, present = _index(slots[row]), math.isfinite(readings[row])
+        prefetch(records, slots[row] * records.shape[1] + last_at)
         records[slot, count_at] = counts[row % _BLOCK] = records[slot, count_at] + present
         if clock_at >= 0:
             elapsed[row % _BLOCK] = 0.0
@@ -237,13 +249,17 @@ def _count(
 
 @step
 def _decays(
-    rows: range, average: Any, elapsed: Numbers, alphas: Numbers, betas: Numbers, gains: Numbers
+    rows: range,
+    average: Any,
+    elapsed: Numbers,
+    alphas: Numbers,
+    betas: Numbers,
+    gains: Numbers,
+    spare: Numbers,
 ) -> None:
     """Each row's β and α."""
     if average.halflife > 0.0:
-        halflife = average.halflife
-        for place in range(len(rows)):
-            betas[place], gains[place] = _halve(elapsed[place] / halflife)
+        _halve(len(rows), average.halflife, elapsed, betas, gains, spare)
     elif average.alpha_row >= 0:
         for row in rows:
             gains[row % _BLOCK] = alphas[average.alpha_row, row]
@@ -363,7 +379,7 @@ def fold(
             for row in rows:
                 counts_out[row] = counts[row % _BLOCK]
         for average in averages:
-            _decays(rows, average, elapsed, alphas, betas, gains)
+            _decays(rows, average, elapsed, alphas, betas, gains, scratch[4])
             given = (rows, slots, readings, floats, average, counts, betas, gains, least)
             # Constant arguments, so that the compiler makes a leaner loop for the plain average.
             if average.has_variance or average.error_out >= 0:

@@ -132,11 +132,11 @@ class KeyIndex:
     def _plain_slots(self, keys: pa.Array) -> Numbers:
         offsets, data = binary_parts(keys)
         slots = empty((len(keys),), np.int32)
+        notes = np.empty((hashing.BLOCK_ROWS, 4), np.uint64)
         row = 0
         while True:
-            done, self._known = hashing.find_slots(
-                offsets[row:], data, self._table, self._offsets, self._data, len(self), slots[row:]
-            )
+            known = self._table, self._offsets, self._data, len(self)
+            done, self._known = hashing.find_slots(offsets[row:], data, *known, notes, slots[row:])
             row += done
             if row == len(keys):
                 return slots

@@ -23,7 +23,7 @@ from ewabeam.options import Options
 
 _AVERAGE_STATS = ("ewa", "var", "std", "error", "zscore")
 _VALUE = np.dtype(
-    [(f"{part}_at", np.int64) for part in ("count", "clock", "mean", "sma")]
+    [(f"{part}_at", np.int64) for part in ("count", "clock", "mean", "sma", "last")]
     + [(f"{stat}_out", np.int64) for stat in ("count", "mean", "sma")]
     + [("min_count", np.int64), ("window", np.int64)]
 )
@@ -77,6 +77,7 @@ def plan_for(options: Options) -> Plan:
                 averages.append(average(decay, 0.0, {"ewa": places[value, "raw", decay]}))
         if "mean" in options.stats:
             plan["mean_at"] = reserve(*[0.0] * 4)
+        plan["last_at"] = len(words) - 1  # the kernel fetches the record ahead as far as this
         if options.window:
             plan |= {"window": options.window, "sma_at": reserve(*[0.0] * (4 + options.window))}
         plan |= {f"{s}_out": places.get((value, s, None), -1) for s in ("count", "mean", "sma")}

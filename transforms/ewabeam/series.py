@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from ewabeam import kernel
-from ewabeam.arrays import Numbers, empty, from_bytes, read_only, to_arrow, to_numpy
+from ewabeam.arrays import Numbers, empty, from_bytes, to_arrow, to_numpy
 from ewabeam.columns import NEVER, readings, time_column
 from ewabeam.keys import KeyIndex, key_bytes, key_parts
 from ewabeam.options import Options
@@ -17,7 +17,7 @@ from ewabeam.plan import plan_for
 # Given keys that are new to a table, yields (key, record) for those that were saved earlier.
 Seed: TypeAlias = Callable[[list[bytes]], Iterable[tuple[bytes, bytes]]]
 
-_NO_TIMES = read_only(np.empty(0, np.int64))
+_NO_TIMES = np.empty(0, np.int64)
 
 
 class Folded(NamedTuple):
@@ -131,7 +131,7 @@ class SeriesTable:
     def current(self) -> pa.RecordBatch:
         """Each key with its last time and the stats that a missing reading would now show."""
         options = self.options
-        nothing = read_only(np.full(len(self), np.nan))
+        nothing = np.full(len(self), np.nan)
         numbers = self._run(
             np.arange(len(self), dtype=np.int32), _NO_TIMES, lambda _: nothing, False
         )
@@ -152,7 +152,7 @@ class SeriesTable:
     ) -> Numbers:
         out = empty((len(self.options.outputs), len(slots)), np.float64)
         alphas = np.array([read(name) for name in self.options.alpha_column], np.float64, ndmin=2)
-        scratch = np.zeros((4, kernel.BLOCK_ROWS))
+        scratch = np.zeros(kernel.SCRATCH)
         for name, plan, averages in self._plan.values:
             given = slots, times, read(name), alphas
             kernel.fold(*given, self._records, plan, averages, decay_missing, scratch, out)

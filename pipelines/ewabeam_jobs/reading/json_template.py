@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from ewabeam.arrays import Numbers, binary_parts, empty, from_bytes, read_only, to_arrow
+from ewabeam.arrays import Numbers, binary_parts, empty, from_bytes, to_arrow
 from ewabeam.compiling import kernel, step
 
 _LEAF = re.compile(rb'"([^"]*)"[ \t]*:[ \t]*("[^"]*"|[-+.\w]+)')
@@ -30,7 +30,7 @@ def read_alike(
     edges = [0, *(edge for leaf in leaves for edge in leaf.span(2)), len(first)]
     between = [first[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True)]
     kinds = [_TEXT if t == pa.string() else _BOOL if t == pa.bool_() else _NUMBER for t in types]
-    text = read_only(np.frombuffer(data if data.endswith(b"\n") else data + b"\n", np.uint8))
+    text = np.frombuffer(data if data.endswith(b"\n") else data + b"\n", np.uint8)
     starts, sizes = empty((len(keys), count), np.int32), empty((len(keys), count), np.int32)
     if not _scan(text, *binary_parts(from_bytes(between)), np.array(kinds), starts, sizes):
         return None

@@ -1,33 +1,11 @@
 """Joining columns of text into rows. Arrow's own join takes three times as long."""
 
-from typing import Any
-
 import numpy as np
 import pyarrow as pa
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
 
 from ewabeam.arrays import Numbers, binary_parts, empty, from_parts
 from ewabeam.compiling import kernel
-
-_STRIDE = 32  # bytes copied at once; the next cell overwrites what goes past this one's end
-
-
-def _define_copy(context: Any, target: Any, to: Any, source: Any, start: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        into, out_of = (
-            builder.gep(context.make_array(kind)(context, builder, array).data, [place])
-            for kind, array, place in zip(
-                signature.args[::2], arguments[::2], arguments[1::2], strict=True
-            )
-        )
-        cgutils.raw_memcpy(builder, into, out_of, context.get_constant(types.intp, _STRIDE), 1)
-
-    return types.void(target, types.intp, source, types.intp), generate
-
-
-_copy_stride = intrinsic(_define_copy)
+from ewabeam.instructions import STRIDE, copy_stride
 
 
 def weave(parts: list[pa.Array | bytes]) -> pa.Array:
@@ -48,7 +26,7 @@ def weave(parts: list[pa.Array | bytes]) -> pa.Array:
             np.add(offsets, size - offsets[0], out=starts[place])
             total += len(contents[-1])
         size += len(contents[-1])
-    source, target = empty((size + _STRIDE,), np.uint8), empty((total + _STRIDE,), np.uint8)
+    source, target = empty((size + STRIDE,), np.uint8), empty((total + STRIDE,), np.uint8)
     np.concatenate(contents, out=source[:size])
     ends = empty((rows + 1,), np.int64)
     _weave(source, starts, widths, target, ends)
@@ -66,7 +44,8 @@ def _weave(
             if width < 0:
                 start = starts[place, row]
                 width = starts[place, row + 1] - start
-            for done in range(0, width, _STRIDE):
-                _copy_stride(target, at + done, source, start + done)
+            # The next cell overwrites what goes past the end of this one.
+            for done in range(0, width, STRIDE):
+                copy_stride(target, at + done, source, start + done)
             at += width
         ends[row + 1] = at
