@@ -2,7 +2,6 @@
 
 import argparse
 import atexit
-import gc
 import json
 import logging
 import os
@@ -20,7 +19,7 @@ from typing import Any, NoReturn
 
 from ewabeam import __version__
 from ewabeam.errors import EwabeamError, UsageError, unknown
-from ewabeam_jobs import console
+from ewabeam_jobs import console, startup
 
 COMMANDS = {
     "batch": "add averages to historical files",
@@ -140,7 +139,7 @@ def _run(args: argparse.Namespace) -> None:
             Path(args.summary).write_text(json.dumps(ending, indent=2) + "\n")
 
 
-def main(argv: Sequence[str | os.PathLike[str]] | None = None) -> int:
+def main(argv: Sequence[str | os.PathLike[str]] | None = None, own_process: bool = False) -> int:
     """Run a command line, and return the exit status: 0 done, 1 failed, 2 wrong usage."""
     words = sys.argv[1:] if argv is None else [str(word) for word in argv]
     try:
@@ -153,7 +152,10 @@ def main(argv: Sequence[str | os.PathLike[str]] | None = None) -> int:
         elif words[0] == "run" and {"-h", "--help"} & set(words):
             print(_RUN_HELP)
         else:
-            _run(_parse(words))
+            args = _parse(words)
+            if own_process and getattr(args, "runner", "local") == "local":
+                startup.trim_beam()
+            _run(args)
         sys.stdout.flush()
     except BrokenPipeError:
         # The reader has seen enough. Python would complain again as it flushes at exit.
@@ -168,22 +170,11 @@ def main(argv: Sequence[str | os.PathLike[str]] | None = None) -> int:
     return 0
 
 
-class _Unneeded:
-    """Beam and Arrow load these if they can, which takes over half a second. No job uses them."""
-
-    def find_spec(self, name: str, *_: object, **__: object) -> None:
-        if name in ("pandas", "bson"):
-            raise ModuleNotFoundError(f"ewabeam's commands do without {name}", name=name)
-
-
 def entry() -> NoReturn:
     """`main` in a process of its own."""
-    sys.meta_path.insert(0, _Unneeded())
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # unused, they would spin on every core
-    gc.set_threshold(100_000)  # imports make many objects and no garbage
-    sys.setswitchinterval(0.0003)  # a thread back from Arrow should not wait 5 ms for the GIL
+    startup.prepare_process()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    status = main()
+    status = main(own_process=True)
     # Tearing the interpreter down is slow, and aborts if one of Arrow's threads still wants it.
     atexit._run_exitfuncs()
     with suppress(OSError):

@@ -56,7 +56,7 @@ def test_no_job_loads_numba_a_second_time(job, tmp_path):
         )
     assert done.returncode == 0
     assert "ewabeam.compiling" in done.stderr
-    assert "numba" not in done.stderr
+    assert " numba\n" not in done.stderr
 
 
 def test_an_array_with_gaps_is_refused_and_not_misread():

@@ -265,7 +265,7 @@ def test_reading_ahead_stops_with_its_reader(save, small_blocks, monkeypatch):
     files = find_files([save(CSV)])
     opened = []
     layout = reading.survey(files, ReadOptions())
-    parts = reading.read_files((opened.append(n) or files[0] for n in range(1000)), layout)
+    parts = reading.read_files((opened.append(n) or files[0] for n in range(9000)), layout)
     next(parts)
     parts.close()
-    assert len(opened) < 20
+    assert len(opened) < 500

@@ -31,7 +31,7 @@ _LINKING = threading.Lock()
 
 
 def kernel(function: Function) -> Function:
-    """It takes contiguous arrays and whole numbers, and returns nothing, a bool or a tuple of ints.
+    """It takes contiguous arrays and whole numbers, and returns None, a bool, an int or some ints.
 
     Its code is kept until its own file changes, so a kernel and its steps share a file.
     """
@@ -65,8 +65,8 @@ class _Kernel:
         passed = (ctypes.c_int64 * len(words))(*words)  # the results come back in the first ones
         if self._entry(tuple(signature))(_Spare(), _Spare(), passed) > 0:
             raise RuntimeError(f"the kernel {self._function.__name__} failed")
-        if self._returns is bool:
-            return bool(passed[0])
+        if self._returns in (bool, int):
+            return self._returns(passed[0])
         return self._returns and tuple(passed[: len(get_args(self._returns))])
 
     def _entry(self, signature: Signature) -> Any:

@@ -94,6 +94,22 @@ def _define_load(context: Any, data: Any, at: Any) -> Any:
     return types.uint64(data, types.intp), generate
 
 
+def _define_places(context: Any, data: Any, at: Any, byte: Any) -> Any:
+    def generate(context: Any, builder: Any, called: Any, given: Any) -> Any:
+        vector, lanes = ir.VectorType(ir.IntType(8), 64), ir.VectorType(ir.IntType(32), 64)
+        address = builder.bitcast(_address(context, builder, called, given, 0), vector.as_pointer())
+        one = builder.insert_element(vector(None), given[2], _WORD(0))
+        wanted = builder.shuffle_vector(one, one, lanes(None))
+        same = builder.icmp_unsigned("==", builder.load(address, align=1), wanted)
+        return builder.bitcast(same, _WORD)
+
+    return types.uint64(data, types.intp, types.uint8), generate
+
+
+def _define_bit_count(context: Any, word: Any) -> Any:
+    return types.int64(types.uint64), lambda context, builder, _, given: builder.ctpop(given[0])
+
+
 def _define_copy(context: Any, target: Any, to: Any, source: Any, start: Any) -> Any:
     def generate(context: Any, builder: Any, called: Any, given: Any) -> None:
         into, out_of = (_address(context, builder, called, given, place) for place in (0, 2))
@@ -121,5 +137,7 @@ def _lower(function: Callable[..., Any], definition: Callable[..., Any]) -> None
 
 _put_results = intrinsic(_define_results)
 _lower(instructions.load_word, _define_load)
+_lower(instructions.places_of, _define_places)
+_lower(instructions.bit_count, _define_bit_count)
 _lower(instructions.copy_stride, _define_copy)
 _lower(instructions.prefetch, _define_prefetch)

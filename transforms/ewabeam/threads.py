@@ -3,12 +3,31 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from itertools import repeat
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+
+class Pending(Generic[Result]):
+    """Calls that run on threads, and whose results are taken in the order of their start."""
+
+    def __init__(self, threads: int) -> None:
+        self._pool = ThreadPoolExecutor(threads)
+        self._futures: deque[Future[Result]] = deque()
+
+    def start(self, function: Callable[[Item], Result], item: Item) -> None:
+        self._futures.append(self._pool.submit(function, item))
+
+    def results(self, leave: int = 0) -> Iterator[Result]:
+        while len(self._futures) > leave:
+            yield self._futures.popleft().result()
+
+    def close(self) -> None:
+        self._pool.shutdown(cancel_futures=True)
+        self._futures.clear()
 
 
 def ahead(items: Iterable[Item], depth: int = 2) -> Iterator[Item]:
@@ -24,33 +43,21 @@ def map_ahead(
     function: Callable[[Item], Result], items: Iterable[Item], threads: int = 1, depth: int = 2
 ) -> Iterator[Result]:
     """`map`, in order, run on threads up to `depth` items ahead."""
-    pool = ThreadPoolExecutor(threads)
-    pending: deque[Future[Result]] = deque()
-    try:
+    with closing(Pending[Result](threads)) as pending:
         for item in items:
-            pending.append(pool.submit(function, item))
-            if len(pending) > depth:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
+            pending.start(function, item)
+            yield from pending.results(leave=depth)
+        yield from pending.results()
 
 
 @contextmanager
 def behind(consume: Callable[[Item], object], depth: int = 2) -> Iterator[Callable[[Item], None]]:
     """Gives a function that hands items to `consume` on another thread, up to `depth` behind."""
-    pool = ThreadPoolExecutor(1)
-    pending: deque[Future[object]] = deque()
+    with closing(Pending[object](1)) as pending:
 
-    def hand_over(item: Item) -> None:
-        pending.append(pool.submit(consume, item))
-        if len(pending) > depth:
-            pending.popleft().result()
+        def hand_over(item: Item) -> None:
+            pending.start(consume, item)
+            list(pending.results(leave=depth))
 
-    try:
         yield hand_over
-        for future in pending:
-            future.result()
-    finally:
-        pool.shutdown(cancel_futures=True)
+        list(pending.results())

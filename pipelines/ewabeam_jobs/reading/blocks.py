@@ -1,5 +1,6 @@
 """Cutting text into blocks of whole rows, which can then be parsed in any order."""
 
+import os
 import re
 from collections.abc import Iterator
 from functools import cached_property
@@ -9,6 +10,7 @@ import numpy as np
 
 from ewabeam.arrays import Numbers
 from ewabeam_jobs.reading import limits
+from ewabeam_jobs.scanning import count_of
 
 NEWLINE = ord("\n")
 
@@ -27,7 +29,7 @@ class Block:
     def __init__(self, data: bytes, source: str, start: Position) -> None:
         self.data, self.source, self.start = data, source, start
         unended = bool(data) and not data.endswith(b"\n")
-        self.line_count = int(np.count_nonzero(self.bytes == NEWLINE)) + unended
+        self.line_count = count_of(b"\n", data) + unended
         self.end = Position(start.offset + len(data), start.line + self.line_count - unended)
 
     @property
@@ -70,6 +72,21 @@ def is_garbled(line: str) -> bool:
     return not line.isascii() and re.search("[\udc80-\udcff]", line) is not None
 
 
+class WholeLines:
+    """A local file whose reads stop at a line end if one is near, so that a block needs no copying."""
+
+    def __init__(self, file: Any) -> None:
+        self._file = file
+
+    def read(self, size: int) -> bytes:
+        if size > limits.MIB:
+            before = size - limits.PROBE_BYTES
+            tail = os.pread(self._file.fileno(), limits.PROBE_BYTES, self._file.tell() + before)
+            size = before + (tail.rfind(b"\n") + 1 or limits.PROBE_BYTES)
+        data: bytes = self._file.read(size)
+        return data
+
+
 def cut_blocks(
     stream: Any,
     source: str,
@@ -96,7 +113,9 @@ def cut_blocks(
         if unended + (len(more) if first_end < 0 else first_end) > limits.LINE_BYTES:
             raise limits.line_too_long(source, start.line + rest.count(b"\n") + 1)
         ended = more.rfind(b"\n") + 1
-        data = b"".join([rest, memoryview(more)[:ended]])
+        data = (
+            more if ended == len(more) and not rest else b"".join([rest, memoryview(more)[:ended]])
+        )
         end = whole_rows_end(data, delimiter) if more else len(data)
         if end:
             block = Block(data[:end], source, start)
@@ -112,7 +131,7 @@ def whole_rows_end(data: bytes, delimiter: str | None) -> int:
     end = data.rfind(b"\n") + 1
     if delimiter is None or data.find(b'"', 0, end) < 0:
         return end
-    if np.count_nonzero(np.frombuffer(data, np.uint8, end) == ord('"')) % 2 == 0:
+    if count_of(b'"', np.frombuffer(data, np.uint8, end)) % 2 == 0:
         return end
     # The row that is still open starts where the quotes before it are balanced.
     start, quotes = end, 0

@@ -7,7 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ewabeam.arrays import Numbers, to_mask
+from ewabeam.columns import is_text
 from ewabeam.errors import DataError, UsageError, unknown
+from ewabeam.keys import coded
 from ewabeam.options import is_hidden
 from ewabeam_jobs.reading.files import folder_columns
 from ewabeam_jobs.reading.rows import Cells
@@ -109,7 +111,9 @@ def conformed(column: pa.Array, field: pa.Field, source: str) -> tuple[pa.Array,
             fits = where(pc.match_substring_regex(column, _FITS[kind]))
             return nulled(column, ~fits).cast(kind), np.flatnonzero(~fits & ~is_blank(column))
         if pa.types.is_dictionary(kind) and not pa.types.is_dictionary(column.type):
-            return column.cast(kind.value_type).dictionary_encode(), _NO_ROWS
+            column = column.cast(kind.value_type)
+            quick = is_text(column.type) and not column.null_count
+            return coded(column).cast(kind) if quick else column.dictionary_encode(), _NO_ROWS
         if kind == pa.string():
             return as_text(column), _NO_ROWS
         if _is_plain_number(column.type) and _is_plain_number(kind):

@@ -38,19 +38,43 @@ def to_rows(
     cells: Cells, layout: Layout, are_later: AreLater, added: dict[str, pa.Array] | None = None
 ) -> Rows:
     """`added` holds the columns that come from outside the cells, such as a message's key."""
-    return _Conversion(cells, layout, are_later, added or {}).rows()
+    return _Conversion(cells, layout, are_later, _given(cells, layout, added or {})).rows()
+
+
+def to_rows_together(parts: Sequence[Cells], layout: Layout) -> Rows | None:
+    """Small tables in one go. None if they differ, or if a row's own source matters."""
+
+    def refuse(*_: object) -> Numbers:
+        raise DataError("a time lies in the hour that repeats")
+
+    if any(cells.raw for cells in parts):
+        return None
+    try:
+        each = [_given(cells, layout, {}) for cells in parts]
+        given = {name: pa.concat_arrays([columns[name] for columns in each]) for name in each[0]}
+        batch = pa.record_batch(given)
+        rows = _Conversion(Cells(batch, "", range(len(batch))), layout, refuse, given).rows()
+    except (pa.ArrowInvalid, DataError):
+        return None
+    origins = [Origin(cells.source, cells.numbers, cells.unit) for cells in parts]
+    size = sum(cells.bytes_read for cells in parts)
+    return None if rows.rejects else Rows(rows.batch, origins, [], size)
+
+
+def _given(cells: Cells, layout: Layout, added: dict[str, pa.Array]) -> dict[str, pa.Array]:
+    given = aligned(cells, layout.input_names, layout.first_source) | added
+    if layout.source_key and layout.source_key not in added:
+        given[layout.source_key] = repeated(file_key(cells.source), cells.batch.num_rows)
+    return given
 
 
 class _Conversion:
     def __init__(
-        self, cells: Cells, layout: Layout, are_later: AreLater, added: dict[str, pa.Array]
+        self, cells: Cells, layout: Layout, are_later: AreLater, given: dict[str, pa.Array]
     ) -> None:
         self.cells, self.layout, self.are_later = cells, layout, are_later
         self.count = cells.batch.num_rows
-        self.given = aligned(cells, layout.input_names, layout.first_source) | added
-        if layout.source_key and layout.source_key not in added:
-            self.given[layout.source_key] = repeated(file_key(cells.source), self.count)
-        self.columns = dict(self.given)
+        self.given, self.columns = given, dict(given)
         self.dropped: dict[int, Callable[[int], str]] = {}  # rejected alone, with the reason
         self.flawed: dict[int, list[str]] = {}  # rows that stay, with a cell emptied
         self.unreadable: dict[str, Numbers] = {}

@@ -38,7 +38,10 @@ def quick_cells(block: Block, dialect: Dialect) -> Cells | None:
                 use_threads=False, block_size=len(block.data) + 1, column_names=fields
             ),
             arrow_csv.ParseOptions(
-                delimiter=dialect.delimiter, ignore_empty_lines=False, invalid_row_handler=set_aside
+                delimiter=dialect.delimiter,
+                quote_char=b'"' in block.data and '"',
+                ignore_empty_lines=False,
+                invalid_row_handler=set_aside,
             ),
             arrow_csv.ConvertOptions(
                 check_utf8=False, column_types=dict.fromkeys(fields, pa.string())

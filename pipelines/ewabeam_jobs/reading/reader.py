@@ -2,20 +2,23 @@
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import partial
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
 
 from ewabeam.arrays import Numbers
 from ewabeam.threads import ahead, map_ahead
+from ewabeam_jobs.reading import limits
 from ewabeam_jobs.reading.clock_changes import ClockChanges
-from ewabeam_jobs.reading.convert import to_rows
+from ewabeam_jobs.reading.convert import to_rows, to_rows_together
 from ewabeam_jobs.reading.files import InputFile
 from ewabeam_jobs.reading.layout import Layout
-from ewabeam_jobs.reading.rows import NoRows, Rows, gathered, joined
+from ewabeam_jobs.reading.rows import Cells, NoRows, Rows, gathered, joined
 from ewabeam_jobs.reading.splitting import Piece, Stretch, Task, tasks_of, whole_piece
 
 _MOST_THREADS = 6
+_MOST_TOGETHER, _BYTES_TOGETHER = 64, 5 * limits.MIB  # files that one thread reads in a row
 
 
 def read_files(
@@ -28,20 +31,42 @@ def read_files(
     reached: list[InputFile] = []
     changes = clock or ClockChanges(layout, reached.copy)
 
-    def steps() -> Iterator[Callable[[], list[Rows]]]:
-        for file in files:
-            stretch = file if isinstance(file, Stretch) else Stretch(file)
-            reached.append(stretch.file)
+    def tasks(stretches: Iterable[Stretch]) -> Iterator[tuple[Task, Piece]]:
+        for stretch in stretches:
             try:
                 piece = whole_piece(stretch, layout.options, layout)
             except NoRows:
                 continue
-            for task in tasks_of(piece, layout.options, layout.coded_keys):
-                yield partial(_run, task, piece, layout, changes)
+            yield from (
+                (task, piece) for task in tasks_of(piece, layout.options, layout.coded_keys)
+            )
+
+    def steps() -> Iterator[Callable[[], Iterable[Rows]]]:
+        for neighbours in _small_together(files):
+            reached.extend(stretch.file for stretch in neighbours)
+            if len(neighbours) > 1:
+                yield partial(_run_all, tasks(neighbours), layout, changes)
+            else:
+                yield from (partial(_run, *task, layout, changes) for task in tasks(neighbours))
 
     threads = min(pa.cpu_count(), _MOST_THREADS)
     done = map_ahead(lambda step: step(), ahead(steps(), 1), threads, depth=threads)
     return gathered(rows for parts in done for rows in parts)
+
+
+def _small_together(files: Iterable[InputFile | Stretch]) -> Iterator[list[Stretch]]:
+    """A small file takes longer to hand from thread to thread than to read."""
+    waiting: list[Stretch] = []
+    size = 0
+    for file in files:
+        stretch = file if isinstance(file, Stretch) else Stretch(file)
+        if waiting and size + stretch.file.size > _BYTES_TOGETHER:
+            yield waiting
+            waiting, size = [], 0
+        waiting.append(stretch)
+        size += max(stretch.file.size, _BYTES_TOGETHER // _MOST_TOGETHER)
+    if waiting:
+        yield waiting
 
 
 def read_piece(piece: Piece, layout: Layout, clock: ClockChanges | None = None) -> Iterator[Rows]:
@@ -51,8 +76,33 @@ def read_piece(piece: Piece, layout: Layout, clock: ClockChanges | None = None) 
 
 
 def _run(task: Task, piece: Piece, layout: Layout, clock: ClockChanges) -> list[Rows]:
+    parts = [_converted(cells, piece, layout, clock) for cells in task()]
+    return [joined(parts)] if piece.form else parts
+
+
+def _run_all(
+    tasks: Iterator[tuple[Task, Piece]], layout: Layout, clock: ClockChanges
+) -> Iterable[Rows]:
+    """What goes beyond a batch, as well-packed files can, is left for the taker to read."""
+    held: list[tuple[Cells, Piece]] = []
+    rows = size = 0
+    for task, piece in tasks:
+        for cells in task():
+            held.append((cells, piece))
+            rows += len(cells.batch) + len(cells.rejects)
+            size += cells.batch.get_total_buffer_size()
+        if rows >= 2 * limits.BATCH_ROWS or size >= limits.BATCH_BYTES:
+            break
+    if not held:
+        return []
+    first = to_rows_together([cells for cells, _ in held], layout) or joined(
+        [_converted(*part, layout, clock) for part in held]
+    )
+    return chain([first], (part for task in tasks for part in _run(*task, layout, clock)))
+
+
+def _converted(cells: Cells, piece: Piece, layout: Layout, clock: ClockChanges) -> Rows:
     def are_later(numbers: Numbers, keys: Sequence[Hashable], walls: Numbers) -> Numbers:
         return np.isin(numbers, clock.later_rows(piece.file))
 
-    parts = [to_rows(cells, layout, are_later) for cells in task()]
-    return [joined(parts)] if piece.form else parts
+    return to_rows(cells, layout, are_later)

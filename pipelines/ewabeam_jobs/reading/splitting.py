@@ -5,8 +5,17 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
+import pyarrow as pa
+
 from ewabeam_jobs.reading import limits, tables
-from ewabeam_jobs.reading.blocks import START, Block, Position, cut_blocks, whole_rows_end
+from ewabeam_jobs.reading.blocks import (
+    START,
+    Block,
+    Position,
+    WholeLines,
+    cut_blocks,
+    whole_rows_end,
+)
 from ewabeam_jobs.reading.containers import Container, container_of, open_text
 from ewabeam_jobs.reading.dialect import Dialect
 from ewabeam_jobs.reading.files import InputFile
@@ -81,7 +90,7 @@ def blocks_of(piece: Piece, options: ReadOptions, size: int | None = None) -> It
             while left and (skipped := stream.read(min(left, limits.BLOCK_BYTES))):
                 left -= len(skipped)
         yield from cut_blocks(
-            stream,
+            WholeLines(stream) if isinstance(stream, pa.OSFile) else stream,
             piece.file.path,
             piece.start,
             piece.end,
@@ -121,6 +130,9 @@ def _with_file_size(
 
 
 def _parquet_tasks(piece: Piece, coded: Sequence[str]) -> Iterator[Task]:
+    if piece.file.size <= limits.MIB and not piece.groups:
+        yield from (partial(list, [part]) for part in tables.parquet_cells(piece.file, coded=coded))
+        return
     footer = tables.parquet_footer(piece.file.path)
     runs = [(piece.groups, piece.start.line)] if piece.groups else tables.row_group_runs(footer)
     for groups, before in runs:

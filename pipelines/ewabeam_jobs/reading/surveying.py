@@ -28,6 +28,7 @@ from ewabeam_jobs.reading.sampling import Sample, sample_files
 from ewabeam_jobs.reading.texts import as_text, folded, is_blank, listed, quoted, where
 from ewabeam_jobs.reading.times import TimeFormat
 
+_FEW_KEYS = 1 << 16
 _NARROW = (pa.types.is_integer, pa.types.is_float32, pa.types.is_null)
 
 
@@ -239,10 +240,11 @@ class _Survey:
             if self.sample.parts[0].raw:
                 types[name] = pa.string()
             elif self.columns[name].type == pa.string():
-                # Parquet's own dictionary saves hashing each row, unless most keys are new.
+                # Codes save hashing each row twice, unless the keys are very many. Among k keys,
+                # n rows hold about n² / 2k repeats.
                 first = self.columns[name].slice(0, self.sample.parts[0].batch.num_rows)
-                repeats = 2 * len(first.unique()) <= len(first)
-                types[name] = pa.dictionary(pa.int32(), pa.string()) if repeats else pa.string()
+                few = len(first) ** 2 <= 2 * _FEW_KEYS * (len(first) - len(first.unique()))
+                types[name] = pa.dictionary(pa.int32(), pa.string()) if few else pa.string()
         if form and len(time) == 1 and time[0] not in key:
             if (
                 self.options.typed_times

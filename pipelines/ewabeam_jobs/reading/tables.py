@@ -1,6 +1,7 @@
 """Parquet and Arrow IPC files as batches of a size that suits the fold."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -45,25 +46,38 @@ def parquet_cells(
     footer: pq.FileMetaData | None = None,
     most_rows: int = limits.BATCH_ROWS,
 ) -> Iterator[Cells]:
-    """`coded` names the text columns to leave dictionary-encoded, as Parquet stores them."""
+    """`coded` names the text columns to leave dictionary-encoded, where Parquet stores them so."""
     with blaming(file.path), open_file(file.path) as stream:
-        footer = footer or pq.read_metadata(stream)
-        limits.check_columns(footer.num_columns, file.path)
-        wanted = set(map(folded, coded))
-        reader = pq.ParquetFile(
+        open_reader = partial(
+            pq.ParquetFile,
             stream,
-            metadata=footer,
-            read_dictionary=[n for n in footer.schema.names if folded(n) in wanted] or None,
             buffer_size=limits.MIB if file.size > limits.MIB else 0,
             pre_buffer=False,
             page_checksum_verification=True,
         )
+        reader = open_reader(metadata=footer)
+        footer = reader.metadata
+        limits.check_columns(footer.num_columns, file.path)
+        if names := _well_coded(footer, groups.start if groups else 0, coded):
+            reader = open_reader(metadata=footer, read_dictionary=names)
         size = min(most_rows, batch_rows(footer))
         for batch in (
             reader.iter_batches(size, groups, use_threads=False) if footer.num_rows else ()
         ):
             yield _cells(batch, file, before, file.size * batch.num_rows // footer.num_rows)
             before += batch.num_rows
+
+
+def _well_coded(footer: pq.FileMetaData, group: int, coded: Sequence[str]) -> list[str]:
+    """Those columns whose dictionary is small enough to save work: under a byte a row."""
+    wanted, names = set(map(folded, coded)), []
+    for place, name in enumerate(footer.schema.names if wanted and footer.num_rows else ()):
+        if folded(name) in wanted:
+            chunk = footer.row_group(group).column(place)
+            start = chunk.dictionary_page_offset
+            if start and chunk.data_page_offset - start < chunk.num_values:
+                names.append(name)
+    return names
 
 
 def arrow_cells(file: InputFile) -> Iterator[Cells]:

@@ -8,10 +8,12 @@ import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ewabeam.arrays import Numbers, binary_parts, from_bytes, from_parts, to_arrow, to_numpy
+from ewabeam.arrays import Numbers, binary_parts, from_bytes, to_arrow, to_numpy
 from ewabeam.columns import is_text
+from ewabeam_jobs.scanning import count_of, mark_starts
+from ewabeam_jobs.writing.weaving import list_cells
 
-_FORMULA_STARTS = np.frombuffer(b"=+-@\t\r", np.uint8)
+_FORMULA_STARTS = np.array([byte in b"=+-@\t\r" for byte in range(256)])
 _PLAIN_NUMBER = r"^[+-][0-9., ]*([0-9][eE][+-]?[0-9]+)?%?$"
 _NAMES_IN_CSV = {"inf": b"inf,", "-inf": b"-inf,", "nan": b"NaN,"}
 _NAMES_IN_JSON = {"inf": b"1e999,", "-inf": b"-1e999,", "nan": b"null,"}  # JSON has no Infinity
@@ -74,11 +76,8 @@ def _is_plain_number(kind: pa.DataType) -> bool:
 def _numbers(column: pa.Array, null: bytes, names: dict[str, bytes]) -> pa.Array:
     """orjson prints the shortest digits that read back the same, far faster than Arrow."""
     numbers = to_numpy(column, column.type.to_pandas_dtype())
-    text = bytearray(
-        orjson.dumps(np.require(numbers, requirements="A"), option=orjson.OPT_SERIALIZE_NUMPY)
-    )
-    text[0] = text[-1] = ord(",")
-    cells = from_parts(np.flatnonzero(np.frombuffer(text, np.uint8) == ord(",")) + 1, text)
+    text = orjson.dumps(np.require(numbers, requirements="A"), option=orjson.OPT_SERIALIZE_NUMPY)
+    cells = list_cells(text, len(numbers))
     if numbers.dtype.kind == "f" and not np.isfinite(numbers).all():
         found = {"inf": numbers == np.inf, "-inf": numbers == -np.inf, "nan": np.isnan(numbers)}
         for name, mask in found.items():
@@ -109,11 +108,8 @@ def _content(texts: pa.Array) -> Numbers:
 
 def _inert(texts: pa.Array) -> pa.Array:
     """An apostrophe before what a spreadsheet would run as a formula. -21 is only a number."""
-    offsets, data = binary_parts(texts)
-    if not len(data):
-        return texts
-    suspect = np.isin(data.take(offsets[:-1], mode="clip"), _FORMULA_STARTS, kind="table")
-    suspect &= offsets[1:] > offsets[:-1]
+    suspect = np.empty(len(texts), np.bool_)
+    mark_starts(*binary_parts(texts), _FORMULA_STARTS, suspect)
     if not suspect.any():
         return texts
     suspects = texts.filter(to_arrow(suspect))
@@ -124,8 +120,7 @@ def _inert(texts: pa.Array) -> pa.Array:
 
 def _quoted(texts: pa.Array) -> pa.Array:
     # A semicolon or tab too: a spreadsheet set to split there could find a formula after it.
-    content = _content(texts).tobytes()
-    if not any(mark in content for mark in b',"\n\r;\t'):
+    if not count_of(b',"\n\r;\t', _content(texts)):
         return texts
     quoted = join(b'"', pc.replace_substring(texts, b'"', b'""'), b'"')
     return pc.if_else(pc.match_substring_regex(texts, '[,"\n\r;\t]'), quoted, texts)

@@ -3,11 +3,12 @@
 import base64
 from typing import IO, Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from ewabeam.arrays import one_array
+from ewabeam.arrays import one_array, to_numpy
 from ewabeam.columns import visible
 from ewabeam.dictionaries import compact
 from ewabeam.options import Options, is_hidden
@@ -81,7 +82,7 @@ def _settings(sample: pa.Table, options: Options) -> dict[str, Any]:
         elif pa.types.is_integer(kind) or pa.types.is_timestamp(kind) or pa.types.is_date(kind):
             encoding[name] = "DELTA_BINARY_PACKED"
         elif kind == pa.float64() and not _repeats(column):
-            compression[name] = "snappy"  # costs next to nothing where there is nothing to gain
+            compression[name] = "snappy" if _shrinks(column) else "none"
         elif kind != pa.string() or _repeats(column):
             dictionary.append(name)
     return {
@@ -101,4 +102,13 @@ def _jumps(column: pa.ChunkedArray) -> bool:
 
 
 def _repeats(column: pa.ChunkedArray) -> bool:
-    return bool(2 * len(column.unique()) <= len(column))
+    if column.type not in (pa.float64(), pa.int64()):
+        return bool(2 * len(column.unique()) <= len(column))
+    words = np.sort(to_numpy(one_array(column.drop_null()), np.int64))  # far quicker than hashing
+    return 2 * (np.count_nonzero(words[1:] != words[:-1]) + 1) <= len(column)
+
+
+def _shrinks(column: pa.ChunkedArray) -> bool:
+    """Floats of full precision do not, and trying costs half as much again as writing them."""
+    numbers = to_numpy(one_array(column.drop_null()), np.float64)
+    return bool(len(pa.compress(numbers, "snappy")) < 0.99 * numbers.nbytes)

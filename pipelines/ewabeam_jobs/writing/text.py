@@ -1,21 +1,22 @@
 """CSV and JSON Lines."""
 
 from collections.abc import Callable
+from contextlib import closing
 from itertools import groupby
 from typing import IO
 
-import numpy as np
 import orjson
 import pyarrow as pa
 
 from ewabeam.arrays import binary_parts, from_bytes
 from ewabeam.columns import visible
 from ewabeam.options import is_hidden
-from ewabeam.threads import map_ahead
+from ewabeam.threads import Pending
 from ewabeam_jobs.writing.cells import csv_cells, json_cells
 from ewabeam_jobs.writing.weaving import weave
 
-_CHUNK_ROWS = 1 << 15  # small enough that a chunk's text stays in the processor's cache
+_CHUNK_ROWS = 1 << 16
+_THREADS = 2  # orjson holds the GIL, so more would only wait
 
 
 def json_lines(batch: pa.RecordBatch) -> pa.Array:
@@ -27,7 +28,7 @@ def _objects(batch: pa.RecordBatch, line_end: bytes) -> pa.Array:
     parts: list[pa.Array | bytes] = [b"{"]
     for name, column in zip(batch.schema.names, batch.columns, strict=True):
         parts += [orjson.dumps(name) + b":", *json_cells(column)]
-    return _lines([*parts, line_end], b"}" + line_end)
+    return _lines(parts, b"}" + line_end)
 
 
 def _csv_lines(batch: pa.RecordBatch) -> pa.Array:
@@ -35,34 +36,35 @@ def _csv_lines(batch: pa.RecordBatch) -> pa.Array:
 
 
 def _lines(parts: list[pa.Array | bytes], ending: bytes) -> pa.Array:
-    """Join the parts, and put the first byte of `ending` in place of each row's last comma."""
+    """Join the parts, and put `ending` in place of each row's last comma."""
     merged: list[pa.Array | bytes] = []
     for is_literal, group in groupby(parts, lambda part: isinstance(part, bytes)):
         run = list(group)
         merged += [b"".join(run)] if is_literal else run
-    lines = weave(merged)
-    offsets, _ = binary_parts(lines)
-    np.frombuffer(lines.buffers()[2], np.uint8)[offsets[1:] - len(ending)] = ending[0]
-    return lines
+    return weave(merged, ending)
 
 
 class _TextWriter:
     def __init__(self, file: IO[bytes], render: Callable[[pa.RecordBatch], pa.Array]) -> None:
         self._file, self._render = file, render
+        self._ahead: Pending[pa.Array] = Pending(_THREADS)
 
     def write(self, batch: pa.RecordBatch) -> None:
         batch = visible(batch)
-        chunks = [batch[start : start + _CHUNK_ROWS] for start in range(0, len(batch), _CHUNK_ROWS)]
-        if len(chunks) > 2:
-            rendered = map_ahead(self._render, chunks, threads=2, depth=3)
-        else:
-            rendered = map(self._render, chunks)
-        for lines in rendered:
-            offsets, data = binary_parts(lines)
-            self._file.write(data[offsets[0] : offsets[-1]].data)
+        for start in range(0, len(batch), _CHUNK_ROWS):
+            self._ahead.start(self._render, batch[start : start + _CHUNK_ROWS])
+            for lines in self._ahead.results(leave=2 * _THREADS):
+                self._put(lines)
 
     def close(self) -> None:
+        with closing(self._ahead):
+            for lines in self._ahead.results():
+                self._put(lines)
         self._file.flush()
+
+    def _put(self, lines: pa.Array) -> None:
+        offsets, data = binary_parts(lines)
+        self._file.write(data[offsets[0] : offsets[-1]].data)
 
 
 class CsvWriter(_TextWriter):

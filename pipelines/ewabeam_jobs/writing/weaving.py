@@ -1,51 +1,83 @@
-"""Joining columns of text into rows. Arrow's own join takes three times as long."""
+"""Kernels that cut text into cells and join cells into rows, several times faster than Arrow."""
 
 import numpy as np
 import pyarrow as pa
 
 from ewabeam.arrays import Numbers, binary_parts, empty, from_parts
 from ewabeam.compiling import kernel
-from ewabeam.instructions import STRIDE, copy_stride
+from ewabeam.instructions import STRIDE, bit_count, copy_stride, places_of
+
+_COMMA = ord(",")
+_AT_ONCE = 8
+_ONE = np.uint64(1)
 
 
-def weave(parts: list[pa.Array | bytes]) -> pa.Array:
-    """For each row, its cell of every array and the bytes between them. No cell is null."""
+def list_cells(text: bytes, count: int) -> pa.Array:
+    """The `count` numbers of a JSON list, each with a comma after it."""
+    data, ends = empty((len(text) + 64,), np.uint8), empty((count + 1 + _AT_ONCE,), np.int64)
+    data[: len(text)], data[len(text) :] = np.frombuffer(text, np.uint8), 0
+    data[0] = data[len(text) - 1] = _COMMA
+    _after_commas(data, ends)
+    return from_parts(ends[: count + 1], data)
+
+
+@kernel
+def _after_commas(data: Numbers, ends: Numbers) -> None:
+    found = 0
+    for at in range(0, len(data) - 64, 64):
+        commas = places_of(data, at, _COMMA)
+        place, found = found, found + bit_count(commas)
+        # Writing too many is quicker than a loop whose length cannot be foreseen.
+        while place < found:
+            for ahead in range(_AT_ONCE):
+                ends[np.uint64(place + ahead)] = at + bit_count(commas ^ (commas - _ONE))
+                commas &= commas - _ONE
+            place += _AT_ONCE
+
+
+def weave(parts: list[pa.Array | bytes], ending: bytes) -> pa.Array:
+    """For each row, its cell of every array and the bytes between them. No cell is null.
+
+    `ending`, of one or two bytes, takes the place of each row's last byte.
+    """
     rows = next(len(part) for part in parts if not isinstance(part, bytes))
-    starts = empty((len(parts), rows + 1), np.int64)
-    widths = np.full(len(parts), -1)  # of the parts that are the same in every row
+    edges = empty((len(parts), rows + 1), np.int64)
+    steps = np.ones(len(parts), np.uint64)  # 0 for a part that is the same in every row
     contents: list[Numbers] = []
-    size = total = 0
+    size, total = 0, rows * (len(ending) - 1)
     for place, part in enumerate(parts):
         if isinstance(part, bytes):
             contents.append(np.frombuffer(part, np.uint8))
-            starts[place, 0], widths[place] = size, len(part)
+            edges[place, :2], steps[place] = (size, size + len(part)), 0
             total += len(part) * rows
         else:
             offsets, data = binary_parts(part)
             contents.append(data[offsets[0] : offsets[-1]])
-            np.add(offsets, size - offsets[0], out=starts[place])
+            np.add(offsets, size - offsets[0], out=edges[place])
             total += len(contents[-1])
         size += len(contents[-1])
     source, target = empty((size + STRIDE,), np.uint8), empty((total + STRIDE,), np.uint8)
     np.concatenate(contents, out=source[:size])
     ends = empty((rows + 1,), np.int64)
-    _weave(source, starts, widths, target, ends)
+    _weave(source, edges, steps, np.frombuffer(ending, np.uint8), target, ends)
     return from_parts(ends, target)
 
 
 @kernel
 def _weave(
-    source: Numbers, starts: Numbers, widths: Numbers, target: Numbers, ends: Numbers
+    source: Numbers, edges: Numbers, steps: Numbers, ending: Numbers, target: Numbers, ends: Numbers
 ) -> None:
     ends[0] = at = 0
+    first, last, more = ending[0], ending[-1], len(ending) - 1
     for row in range(len(ends) - 1):
-        for place in range(len(widths)):
-            start, width = starts[place, 0], widths[place]
-            if width < 0:
-                start = starts[place, row]
-                width = starts[place, row + 1] - start
-            # The next cell overwrites what goes past the end of this one.
-            for done in range(0, width, STRIDE):
-                copy_stride(target, at + done, source, start + done)
-            at += width
-        ends[row + 1] = at
+        for place in range(len(steps)):
+            cell = np.uint64(row) * steps[place]
+            start, end = edges[place, cell], edges[place, cell + _ONE]
+            # The next cell overwrites what is copied past the end of this one.
+            copy_stride(target, at, source, start)
+            while end - start > STRIDE:
+                at, start = at + STRIDE, start + STRIDE
+                copy_stride(target, at, source, start)
+            at += end - start
+        target[np.uint64(at - 1)], target[np.uint64(at - 1 + more)] = first, last
+        ends[row + 1] = at = at + more

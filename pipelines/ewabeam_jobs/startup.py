@@ -1,0 +1,33 @@
+"""A quick start for a process that runs one command. Loading libraries is most of a small job."""
+
+import gc
+import os
+import sys
+from types import ModuleType
+
+_left_out = {"pandas", "bson"}  # Beam and Arrow load these if they can, and do without otherwise
+
+
+class _Finder:
+    def find_spec(self, name: str, *_: object, **__: object) -> None:
+        if name in _left_out:
+            raise ModuleNotFoundError(f"ewabeam's commands do without {name}", name=name)
+
+
+def prepare_process() -> None:
+    sys.meta_path.insert(0, _Finder())
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # unused, they would spin on every core
+    # Imports make some 250,000 objects and no garbage, so the first collection waits for them.
+    gc.set_threshold(400_000)
+    gc.callbacks.append(lambda *_: gc.set_threshold(100_000))
+    sys.setswitchinterval(0.0003)  # a thread back from Arrow should not wait 5 ms for the GIL
+
+
+def trim_beam() -> None:
+    """For a process whose only pipeline is that of `local.py`."""
+    _left_out.add("apache_beam.io.gcp.bigquery")
+    # What Beam's --disable_beartype does, less the import that it makes all the same.
+    door, roar = ModuleType("beartype.door"), ModuleType("beartype.roar")
+    vars(door)["is_subhint"], vars(roar)["BeartypeDoorException"] = issubclass, TypeError
+    for module in (door, roar):
+        sys.modules.setdefault(module.__name__, module)
