@@ -179,3 +179,38 @@ assert "apache_beam" not in sys.modules
 
 def test_the_docstring_is_right():
     assert doctest.testmod(ewabeam.smoother)[:2] == (0, 2)
+
+
+@pytest.mark.parametrize("last", [{"t": 0}, {"k": None}])
+def test_a_large_update_that_is_refused_at_its_end_changes_nothing(monkeypatch, tmp_path, last):
+    monkeypatch.setattr(ewabeam.smoother, "_CHUNK_ROWS", 10)
+    smoother = Smoother(key="k", time="t")
+    smoother.update(pa.table({"k": ["a"], "t": [5], "x": [1]}))
+    rows = [{"k": "ab"[t % 2], "t": t, "x": 100} for t in range(10, 90)]
+    with pytest.raises(DataError, match="row 80 "):
+        smoother.update(pa.Table.from_pylist([*rows, {"k": "a", "t": 99, "x": 1} | last]))
+    result = smoother.update(pa.table({"k": ["c", "b", "a"], "t": [1, 1, 6], "x": [7, 4, 3]}))
+    assert result["x_mean"].to_pylist() == [7, 4, 2]
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize(
+    "decay",
+    [{}, {"start": "first"}, {"start": 3}, {"halflife": "3s"}, {"alpha_column": "rate"}],
+    ids=str,
+)
+def test_the_default_stats_have_the_same_bits_beside_others(seed, decay):
+    table, options = random_table(seed, ties=True), COLUMNS | decay | {"duplicates": "first"}
+    more = smooth(table, **options, stats="ewa,mean,count,error")
+    assert smooth(table, **options).equals(more.drop_columns("temp_error"))
+
+
+@pytest.mark.parametrize("zone", [None, "Europe/Berlin"])
+@pytest.mark.parametrize("unit", ["s", "ns"])
+def test_pandas_times_keep_their_unit_zone_and_gaps(zone, unit):
+    times = pd.to_datetime(["2025-03-30 01:00", "2025-03-30 03:00", None]).tz_localize(zone)
+    frame = pd.DataFrame({"t": times.as_unit(unit), "x": [0.0, 8.0, 1.0]})
+    result = smooth(frame[:2], time="t", halflife="1h", start="first")
+    assert list(result.x_ewa) == [0, 4 if zone else 6]
+    with pytest.raises(DataError, match=r"row 2 .* no time"):
+        smooth(frame, time="t")

@@ -22,6 +22,16 @@ def to_numpy(array: pa.Array, dtype: DTypeLike) -> Numbers:
     return view(array.buffers()[1], dtype, array.offset, len(array))
 
 
+def as_type(array: pa.Array, kind: pa.DataType) -> pa.Array:
+    """Even a cast that changes nothing lets go of the GIL, and then waits to get it back."""
+    return array if array.type == kind else array.cast(kind)
+
+
+def nans(floats: Numbers) -> Numbers | None:
+    """A mask of the NaNs; None if there is none."""
+    return np.isnan(floats) if np.isnan(floats.min(initial=0)) else None
+
+
 def to_mask(flags: pa.Array) -> Numbers:
     return to_numpy(flags.cast(pa.uint8()), np.bool_)
 
@@ -38,7 +48,8 @@ def to_arrow(numbers: Numbers, nulls: Numbers | None = None) -> pa.Array:
 
 def binary_parts(array: pa.Array) -> tuple[Numbers, Numbers]:
     """The int64 offsets and the bytes of an array of text or bytes."""
-    array = array.cast(pa.large_binary())
+    if array.type != pa.large_string():
+        array = as_type(array, pa.large_binary())
     _, offsets, data = array.buffers()
     if not len(array):
         return np.zeros(1, np.int64), view(None, np.uint8)

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ewabeam.arrays import Numbers, one_array, to_arrow, to_mask, to_numpy
+from ewabeam.arrays import Numbers, as_type, one_array, to_arrow, to_mask, to_numpy
 from ewabeam.durations import UNIT_NANOS
 from ewabeam.errors import DataError, UsageError, unknown
 from ewabeam.options import Options, is_hidden
@@ -59,9 +59,9 @@ def settled(options: Options, numeric: dict[str, bool]) -> Options:
     return Options.of(**options.arguments() | changes) if changes else options
 
 
-def readings(batch: pa.RecordBatch, name: str) -> Numbers:
+def readings(batch: pa.RecordBatch | pa.Table, name: str) -> Numbers:
     """A column as float64, with NaN for null."""
-    column = batch.column(name)
+    column = one_array(batch.column(name))
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
     if not (is_number(column.type) or column.type in (pa.bool_(), pa.null())):
@@ -76,14 +76,14 @@ def readings(batch: pa.RecordBatch, name: str) -> Numbers:
     return numbers
 
 
-def time_column(batch: pa.RecordBatch, options: Options) -> pa.Array | None:
+def time_column(batch: pa.RecordBatch | pa.Table, options: Options) -> pa.Array | None:
     """Each row's time as int64 nanoseconds, null where it has none."""
     if TIME in batch.schema.names:
-        return batch.column(TIME)
+        return one_array(batch.column(TIME))
     if options.time is None:
         return None
     try:
-        return _nanos(batch.column(options.time), options)
+        return _nanos(one_array(batch.column(options.time)), options)
     except (pa.ArrowInvalid, OverflowError) as error:
         raise DataError(f"column {options.time!r} cannot be read as times: {error}") from None
 
@@ -117,7 +117,7 @@ def _nanos(column: pa.Array, options: Options) -> pa.Array:
 
 
 def _scaled(ticks: pa.Array, nanos_per_tick: int) -> pa.Array:
-    ticks = ticks.cast(pa.int64())
+    ticks = as_type(ticks, pa.int64())
     if nanos_per_tick == 1:
         return ticks
     try:
@@ -146,7 +146,7 @@ def null_rows(column: pa.Array | pa.ChunkedArray) -> Numbers | None:
     return nulls if nulls.any() else None
 
 
-def unfit_rows(batch: pa.RecordBatch, options: Options) -> dict[str, Numbers]:
+def unfit_rows(batch: pa.RecordBatch | pa.Table, options: Options) -> dict[str, Numbers]:
     """The rows that cannot be folded, as a mask for each reason. `batch` has TIME if any time."""
     masks = {}
     needed = {
@@ -164,7 +164,7 @@ def unfit_rows(batch: pa.RecordBatch, options: Options) -> dict[str, Numbers]:
     return {reason: mask for reason, mask in masks.items() if mask.any()}
 
 
-def with_time(batch: pa.RecordBatch, options: Options) -> pa.RecordBatch:
+def with_time(batch: pa.RecordBatch | pa.Table, options: Options) -> pa.RecordBatch | pa.Table:
     """`batch` with the hidden TIME column, where the options name a time."""
     if TIME in batch.schema.names or (times := time_column(batch, options)) is None:
         return batch

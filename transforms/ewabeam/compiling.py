@@ -2,7 +2,7 @@
 
 Numba takes longer to load than a job takes to fold ten million rows. So a kernel's machine code is
 kept on disk, and later processes link it with LLVM alone and call it through ctypes, which releases
-the GIL. Its arguments travel as 64-bit words: an array's address and shape, or a whole number.
+the GIL. Its arguments travel as 64-bit words: an array object's address, or a whole number.
 """
 
 import ctypes
@@ -58,7 +58,7 @@ class _Kernel:
                 words.append(int(argument))
                 signature.append(None)
             elif argument.flags.c_contiguous:
-                words += (argument.ctypes.data, *argument.shape)
+                words.append(id(argument))
                 signature.append((argument.dtype, argument.ndim))
             else:
                 raise ValueError(f"{self._function.__name__} needs contiguous arrays")
@@ -127,7 +127,11 @@ def _fingerprint(source: Path) -> bytes:
     llvm = _llvm()
     machine = llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.llvm_version_info
     settings = sorted(item for item in os.environ.items() if item[0].startswith("NUMBA_"))
-    texts = [repr((machine, llvm.get_host_cpu_features().flatten(), settings)).encode()]
+    texts = [
+        repr(
+            (machine, object.__basicsize__, llvm.get_host_cpu_features().flatten(), settings)
+        ).encode()
+    ]
     texts += [path.read_bytes() for path in (source, *map(_HERE.with_name, _SHARED_SOURCES))]
     return _digest(b"\0".join(texts))
 

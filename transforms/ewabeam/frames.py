@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ewabeam.arrays import Numbers, to_arrow
-from ewabeam.columns import is_number
+from ewabeam.arrays import Numbers, nans, to_arrow
+from ewabeam.columns import NEVER, is_number
 from ewabeam.errors import DataError, UsageError
 
 
@@ -50,11 +50,16 @@ class _Pandas(Frame):
     def _column(self, name: str) -> pa.Array:
         table = self.table
         column = table[name] if name in table.columns else table.index.get_level_values(name)
-        # Plain NumPy columns need none of Arrow's slow search for their type.
-        if isinstance(column.dtype, np.dtype) and column.dtype.kind in "iuM":
-            return pa.array(column.values, from_pandas=True)
-        if column.dtype == np.float64:
-            return to_arrow(column.values, np.isnan(column.values))
+        # Arrow's search for nulls is slow, and for plain NumPy columns so is that for their type.
+        kind, plain = column.dtype, isinstance(column.dtype, np.dtype)
+        if kind.kind == "M" and (plain or hasattr(kind, "tz")):
+            ticks, unit = column.values.view(np.int64), np.datetime_data(column.values.dtype)[0]
+            nulls = ticks == NEVER if ticks.min(initial=0) == NEVER else None
+            return to_arrow(ticks, nulls).view(pa.timestamp(unit, getattr(kind, "tz", None)))
+        if plain and kind.kind in "iu":
+            return pa.array(column.values)
+        if kind == np.float64:
+            return to_arrow(column.values, nans(column.values))
         try:
             return pa.array(column, from_pandas=True)
         except (pa.ArrowInvalid, pa.ArrowTypeError) as error:

@@ -145,9 +145,17 @@ def find_slots(
 
 
 @kernel
-def mark_used(codes: Numbers, used: Numbers) -> None:
-    for code in codes:
-        used[np.uint32(code)] = True
+def mark_used(codes: Numbers, used: Numbers) -> bool:
+    """Returns whether all are in use, which mostly shows long before the last code."""
+    first_unused = 0
+    for start in range(0, len(codes), 4096):
+        for code in codes[start : start + 4096]:
+            used[np.uint32(code)] = True
+        while first_unused < len(used) and used[first_unused]:
+            first_unused += 1
+        if first_unused == len(used):
+            return True
+    return False
 
 
 @kernel

@@ -20,6 +20,7 @@ BLOCK_ROWS = 256
 SCRATCH = (5, BLOCK_ROWS)
 _BLOCK = np.uint64(BLOCK_ROWS)
 _index: Any = np.uint64  # spares the test for a negative index
+_AHEAD = np.uint64(16)
 _NAN = math.nan
 _HUGE = 2.0**990  # sums past this are kept scaled by _SHRINK
 _SHRINK, _GROW = 2.0**-64, 2.0**64
@@ -154,7 +155,7 @@ def _deviation(spread: float, unbias: float) -> float:
 
 
 @step
-def _add_to_mean(floats: Numbers, slot: int, at: int, x: float, count: int) -> None:
+def _add_to_mean(floats: Numbers, slot: int, at: int, x: float, count: int) -> float:
     """A compensated sum, scaled down while it is near overflow."""
     mean_at, total_at, lost_at, scaled_at = (
         _index(at),
@@ -177,8 +178,9 @@ def _add_to_mean(floats: Numbers, slot: int, at: int, x: float, count: int) -> N
         if abs(total * _GROW) < _HUGE:
             total, lost = total * _GROW, lost * _GROW
             floats[slot, scaled_at] = 0.0
-    floats[slot, mean_at] = x if count == 1 else _between(new_mean, mean, x)
+    floats[slot, mean_at] = new_mean = x if count == 1 else _between(new_mean, mean, x)
     floats[slot, total_at], floats[slot, lost_at] = total, lost
+    return float(new_mean)
 
 
 @step
@@ -223,28 +225,34 @@ def _add_to_window(floats: Numbers, slot: int, at: int, window: int, x: float, c
 
 @step
 def _count(
+    rows: range, slots: Numbers, readings: Numbers, records: Numbers, plan: Any, counts: Numbers
+) -> None:
+    """Advance t, and note it for each row."""
+    count_at, last_at = _index(plan.count_at), plan.last_at
+    for row in rows:
+        if slots[row] >= 0:
+            slot, present = _index(slots[row]), math.isfinite(readings[row])
+            prefetch(records, slots[row] * records.shape[1] + last_at)
+            records[slot, count_at] = counts[row % _BLOCK] = records[slot, count_at] + present
+
+
+@step
+def _clock(
     rows: range,
     slots: Numbers,
     times: Numbers,
     readings: Numbers,
     records: Numbers,
-    plan: Any,
-    counts: Numbers,
+    at: int,
     elapsed: Numbers,
 ) -> None:
-    """Advance t, and note for each row t and the time since its key's last reading."""
-    count_at, clock_at, last_at = _index(plan.count_at), plan.clock_at, plan.last_at
+    """Note for each row the time since its key's last reading."""
     for row in rows:
-        if slots[row] < 0:
-            continue
-        slot, present = _index(slots[row]), math.isfinite(readings[row])
-        prefetch(records, slots[row] * records.shape[1] + last_at)
-        records[slot, count_at] = counts[row % _BLOCK] = records[slot, count_at] + present
-        if clock_at >= 0:
-            elapsed[row % _BLOCK] = 0.0
-            if present:
-                elapsed[row % _BLOCK] = np.uint64(times[row]) - np.uint64(records[slot, clock_at])
-                records[slot, clock_at] = times[row]
+        elapsed[row % _BLOCK] = 0.0
+        if slots[row] >= 0 and math.isfinite(readings[row]):
+            slot = _index(slots[row])
+            elapsed[row % _BLOCK] = np.uint64(times[row]) - np.uint64(records[slot, _index(at)])
+            records[slot, _index(at)] = times[row]
 
 
 @step
@@ -284,6 +292,7 @@ def _average(
     decay_missing: bool,
     has_more: bool,
     out: Numbers,
+    first: Any,
 ) -> None:
     """One exponentially weighted average and, if it `has_more`, the stats that go with it."""
     at, corrected, has_variance = average.at, average.corrected, has_more and average.has_variance
@@ -303,10 +312,10 @@ def _average(
         ewa, present = floats[slot, ewa_at], math.isfinite(x)
         error = x - ewa if present and count > min_count else _NAN
         if has_more and error_out >= 0:
-            out[_index(error_out), row] = error
+            out[_index(error_out), first + row] = error
         if has_variance and zscore_out >= 0:
             deviation = _deviation(floats[slot, spread_at], floats[slot, unbias_at])
-            out[_index(zscore_out), row] = error / deviation if deviation > 0.0 else _NAN
+            out[_index(zscore_out), first + row] = error / deviation if deviation > 0.0 else _NAN
         if present:
             keep, gain, weight = _shares(floats[slot, weight_at], beta, alpha, corrected)
             if has_variance:
@@ -317,13 +326,13 @@ def _average(
         elif decay_missing and 0.0 <= alpha <= 1.0:
             floats[slot, weight_at] *= beta
         if ewa_out >= 0:
-            out[_index(ewa_out), row] = ewa if count >= min_count else _NAN
+            out[_index(ewa_out), first + row] = ewa if count >= min_count else _NAN
         if has_variance:
             unbias = floats[slot, unbias_at] if count >= min_count else 0.0
             if var_out >= 0:
-                out[_index(var_out), row] = _variance(floats[slot, spread_at], unbias)
+                out[_index(var_out), first + row] = _variance(floats[slot, spread_at], unbias)
             if std_out >= 0:
-                out[_index(std_out), row] = _deviation(floats[slot, spread_at], unbias)
+                out[_index(std_out), first + row] = _deviation(floats[slot, spread_at], unbias)
 
 
 @step
@@ -350,6 +359,45 @@ def _plain_mean(
         out[row] = floats[slot, _index(at)] if count >= min_count else _NAN
 
 
+@step
+def _default_stats(
+    rows: range,
+    slots: Numbers,
+    readings: Numbers,
+    records: Numbers,
+    plan: Any,
+    average: Any,
+    betas: Numbers,
+    alphas: Numbers,
+    ewas: Numbers,
+    means: Numbers,
+    counts: Numbers,
+) -> None:
+    """ewa, mean and count. In one loop they take two thirds of the time."""
+    floats, width, last = records.view(np.float64), records.shape[1], _index(len(slots) - 1)
+    count_at, mean_at, last_at = plan.count_at, plan.mean_at, plan.last_at
+    ewa_at, weight_at, corrected = _index(average.at), _index(average.at + 1), average.corrected
+    for row in rows:
+        coming = slots[min(row + _AHEAD, last)] * width
+        prefetch(records, coming + count_at)
+        prefetch(records, coming + last_at)
+        if slots[row] < 0:
+            continue
+        slot, x = _index(slots[row]), readings[row] + 0.0
+        count = records[slot, _index(count_at)]
+        if math.isfinite(x):
+            counts[row] = records[slot, _index(count_at)] = count + 1
+            beta, alpha = betas[row % _BLOCK], alphas[row % _BLOCK]
+            keep, gain, weight = _shares(floats[slot, weight_at], beta, alpha, corrected)
+            ewas[row] = floats[slot, ewa_at] = _blend(floats[slot, ewa_at], x, keep, gain)
+            floats[slot, weight_at] = weight
+            means[row] = _add_to_mean(floats, slot, mean_at, x, count + 1)
+        else:
+            counts[row] = count
+            ewas[row] = floats[slot, ewa_at] if count else _NAN
+            means[row] = floats[slot, _index(mean_at)] if count else _NAN
+
+
 @kernel
 def fold(
     slots: Numbers,
@@ -362,20 +410,30 @@ def fold(
     decay_missing: bool,
     scratch: Numbers,
     out: Numbers,
+    first: int,
 ) -> None:
     """Fold one value column, as `plans[0]` and its `averages` lay out, and write its stats.
 
-    A stat that is null comes out as NaN. Rows with a negative slot are passed over. Each stat
-    takes a block of rows in a tight loop of its own, while their records are still in the cache.
+    They go to `out` from its column `first` on, with NaN for null. Rows with a negative slot are
+    passed over. Each stat takes a block of rows in a tight loop of its own, while their records
+    are still in the cache.
     """
     plan, floats = plans[0], records.view(np.float64)
     counts, elapsed, betas, gains = scratch[0].view(np.int64), scratch[1], scratch[2], scratch[3]
     least = plan.min_count
     for start in range(0, len(slots), BLOCK_ROWS):
         rows = range(_index(start), _index(min(start + BLOCK_ROWS, len(slots))))
-        _count(rows, slots, times, readings, records, plan, counts, elapsed)
+        if plan.clock_at >= 0:
+            _clock(rows, slots, times, readings, records, plan.clock_at, elapsed)
+        if plan.is_default and not decay_missing:
+            average, counts_out = averages[0], out[plan.count_out][first:].view(np.int64)
+            _decays(rows, average, elapsed, alphas, betas, gains, scratch[4])
+            outs = out[average.ewa_out][first:], out[plan.mean_out][first:], counts_out
+            _default_stats(rows, slots, readings, records, plan, average, betas, gains, *outs)
+            continue
+        _count(rows, slots, readings, records, plan, counts)
         if plan.count_out >= 0:
-            counts_out = out[plan.count_out].view(np.int64)
+            counts_out = out[plan.count_out][first:].view(np.int64)
             for row in rows:
                 counts_out[row] = counts[row % _BLOCK]
         for average in averages:
@@ -383,13 +441,23 @@ def fold(
             given = (rows, slots, readings, floats, average, counts, betas, gains, least)
             # Constant arguments, so that the compiler makes a leaner loop for the plain average.
             if average.has_variance or average.error_out >= 0:
-                _average(*given, decay_missing, True, out)
+                _average(*given, decay_missing, True, out, _index(first))
             else:
-                _average(*given, decay_missing, False, out)
+                _average(*given, decay_missing, False, out, _index(first))
         if plan.mean_out >= 0:
             _plain_mean(
-                rows, slots, readings, floats, plan.mean_at, 0, counts, least, out[plan.mean_out]
+                rows,
+                slots,
+                readings,
+                floats,
+                plan.mean_at,
+                0,
+                counts,
+                least,
+                out[plan.mean_out][first:],
             )
         if plan.sma_out >= 0:
             at, window = plan.sma_at, plan.window
-            _plain_mean(rows, slots, readings, floats, at, window, counts, least, out[plan.sma_out])
+            _plain_mean(
+                rows, slots, readings, floats, at, window, counts, least, out[plan.sma_out][first:]
+            )

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from ewabeam import hashing
 from ewabeam.arrays import (
     Numbers,
+    as_type,
     binary_parts,
     empty,
     from_bytes,
@@ -81,11 +82,13 @@ def _per_key(keys: pa.Array, number: Callable[[pa.Array], Numbers]) -> Numbers:
     """`number(keys)`, computed once for each dictionary entry that is in use."""
     if not pa.types.is_dictionary(keys.type):
         return number(keys)
-    codes = to_numpy(keys.indices.cast(pa.int32()), np.int32)
+    codes = to_numpy(as_type(keys.indices, pa.int32()), np.int32)
     used = np.zeros(len(keys.dictionary), np.bool_)
-    hashing.mark_used(codes, used)
-    meanings = np.empty(len(used), np.int32)
-    meanings[used] = number(keys.dictionary.filter(to_arrow(used)))
+    if hashing.mark_used(codes, used):
+        meanings = number(keys.dictionary)
+    else:
+        meanings = np.empty(len(used), np.int32)
+        meanings[used] = number(keys.dictionary.filter(to_arrow(used)))
     numbers = empty((len(codes),), np.int32)
     hashing.translate(codes, meanings, numbers)
     return numbers

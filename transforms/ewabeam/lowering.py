@@ -17,6 +17,8 @@ from ewabeam.compiling import STEPS, Signature
 # No kernel allocates, so none needs Numba's runtime, which counts references to arrays.
 _SETTINGS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 _WORD = ir.IntType(64)
+# The words of NumPy's PyArrayObject that point to its data and to its shape.
+_NDARRAY = object.__basicsize__ // 8, object.__basicsize__ // 8 + 2
 
 
 def machine_code(function: Callable[..., Any], signature: Signature) -> tuple[bytes, bool]:
@@ -47,17 +49,17 @@ def _unpacker(signature: Signature) -> Any:
     ]
 
     def generate(context: Any, builder: Any, called: Any, given: Any) -> Any:
-        count = sum(1 + (form[1] if form else 0) for form in signature)
-        words = (builder.load(_word_at(builder, given[0], place)) for place in range(count))
         values = []
-        for kind, form in zip(kinds, signature, strict=True):
-            value = next(words)
+        for place, (kind, form) in enumerate(zip(kinds, signature, strict=True)):
+            value = builder.load(_word_at(builder, given[0], place))
             if form:
                 array = context.make_array(kind)(context, builder)
-                shape, strides = [next(words) for _ in range(form[1])], [_WORD(form[0].itemsize)]
+                start, lengths = (builder.load(_word_at(builder, value, at)) for at in _NDARRAY)
+                shape = [builder.load(_word_at(builder, lengths, axis)) for axis in range(form[1])]
+                strides = [_WORD(form[0].itemsize)]
                 for length in shape[:0:-1]:
                     strides.insert(0, builder.mul(strides[0], length))
-                data = builder.inttoptr(value, array.data.type)
+                data = builder.inttoptr(start, array.data.type)
                 layout = {"shape": shape, "strides": strides, "itemsize": strides[-1]}
                 context.populate_array(array, data=data, meminfo=None, **layout)
                 value = array._getvalue()

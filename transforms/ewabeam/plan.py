@@ -25,7 +25,7 @@ _AVERAGE_STATS = ("ewa", "var", "std", "error", "zscore")
 _VALUE = np.dtype(
     [(f"{part}_at", np.int64) for part in ("count", "clock", "mean", "sma", "last")]
     + [(f"{stat}_out", np.int64) for stat in ("count", "mean", "sma")]
-    + [("min_count", np.int64), ("window", np.int64)]
+    + [("min_count", np.int64), ("window", np.int64), ("is_default", np.int64)]
 )
 _AVERAGE = np.dtype(
     [("at", np.int64), ("alpha_row", np.int64)]
@@ -81,6 +81,8 @@ def plan_for(options: Options) -> Plan:
         if options.window:
             plan |= {"window": options.window, "sma_at": reserve(*[0.0] * (4 + options.window))}
         plan |= {f"{s}_out": places.get((value, s, None), -1) for s in ("count", "mean", "sma")}
+        default = set(options.stats) == {"ewa", "mean", "count"} and plan["min_count"] == 1
+        plan["is_default"] = default and len(averages) == 1
         values.append((value, _pack([plan], _VALUE), _pack(averages, _AVERAGE)))
 
     blank = np.array(words).view(np.int64)

@@ -1,13 +1,14 @@
 """The state of many series, and the one way to fold rows into it."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
 from ewabeam import kernel
-from ewabeam.arrays import Numbers, empty, from_bytes, to_arrow, to_numpy
+from ewabeam.arrays import Numbers, empty, from_bytes, nans, to_arrow, to_numpy
 from ewabeam.columns import NEVER, readings, time_column
 from ewabeam.keys import KeyIndex, key_bytes, key_parts
 from ewabeam.options import Options
@@ -56,7 +57,7 @@ def stat_columns(options: Options, stats: Stats) -> list[pa.Array]:
             continue
         if stats.late is not None:
             numbers[stats.late] = np.nan
-        columns.append(to_arrow(numbers, np.isnan(numbers)))
+        columns.append(to_arrow(numbers, nans(numbers)))
     return columns
 
 
@@ -85,7 +86,7 @@ class SeriesTable:
         slots = self._slots(from_bytes(keys) if isinstance(keys, list) else keys)
         self._records[slots] = records
 
-    def slots(self, batch: pa.RecordBatch) -> Numbers:
+    def slots(self, batch: pa.RecordBatch | pa.Table) -> Numbers:
         """Where each row's key stands in `records`. New keys are seeded or start blank."""
         before = len(self)
         slots = self._slots(key_bytes(batch, self.options.key))
@@ -108,19 +109,34 @@ class SeriesTable:
         late = None if stats.late is None else stats.late[kept]
         return Folded(batch.filter(to_arrow(kept)), late, stats.ties, stats.ties)
 
-    def fold_slots(self, slots: Numbers, batch: pa.RecordBatch) -> Stats:
-        """`fold` for a caller that has the slots already. They are overwritten."""
+    def fold_slots(
+        self, slots: Numbers, batch: pa.RecordBatch, out: Numbers | None = None, first: int = 0
+    ) -> Stats:
+        """`fold` for a caller that has the slots already. They are overwritten.
+
+        The stats go to `out`, if it is given, from its column `first` on.
+        """
+        out = self.room_for(len(slots)) if out is None else out
         times, late, ties, dropped = _NO_TIMES, 0, 0, 0
         if (column := time_column(batch, self.options)) is not None:
             times = to_numpy(column, np.int64)
             drop_ties = self.options.duplicates == "first"
             late, ties, dropped = kernel.admit(slots, times, self._records, drop_ties)
+        self._run(slots, times, partial(readings, batch), self.options.decay_missing, out, first)
         return Stats(
-            self._run(slots, times, lambda name: readings(batch, name), self.options.decay_missing),
+            out[:, first : first + len(slots)],
             slots == kernel.LATE if late else None,
             slots == kernel.DUPLICATE if dropped else None,
             ties,
         )
+
+    def room_for(self, rows: int) -> Numbers:
+        return empty((len(self.options.outputs), rows), np.float64)
+
+    def restore(self, records: Numbers) -> None:
+        """Go back to an earlier copy of `records`, and forget the keys that came since."""
+        keys, self._index = self.keys()[: len(records)], KeyIndex()
+        self.add(keys, records)
 
     def in_order(self, slots: Numbers, times: Numbers) -> bool:
         """Whether these rows could be folded as they stand, with none of them late."""
@@ -131,10 +147,9 @@ class SeriesTable:
     def current(self) -> pa.RecordBatch:
         """Each key with its last time and the stats that a missing reading would now show."""
         options = self.options
-        nothing = np.full(len(self), np.nan)
-        numbers = self._run(
-            np.arange(len(self), dtype=np.int32), _NO_TIMES, lambda _: nothing, False
-        )
+        nothing, numbers = np.full(len(self), np.nan), self.room_for(len(self))
+        slots = np.arange(len(self), dtype=np.int32)
+        self._run(slots, _NO_TIMES, lambda _: nothing, False, numbers, 0)
         parts = [key_parts(key) for key in self._since(0)]
         columns = {
             name: from_bytes([key[i].encode() for key in parts]).cast(pa.string())
@@ -148,15 +163,19 @@ class SeriesTable:
         return pa.RecordBatch.from_arrays(list(columns.values()), list(columns))
 
     def _run(
-        self, slots: Numbers, times: Numbers, read: Callable[[str], Numbers], decay_missing: bool
-    ) -> Numbers:
-        out = empty((len(self.options.outputs), len(slots)), np.float64)
+        self,
+        slots: Numbers,
+        times: Numbers,
+        read: Callable[[str], Numbers],
+        decay_missing: bool,
+        out: Numbers,
+        first: int,
+    ) -> None:
         alphas = np.array([read(name) for name in self.options.alpha_column], np.float64, ndmin=2)
         scratch = np.zeros(kernel.SCRATCH)
         for name, plan, averages in self._plan.values:
             given = slots, times, read(name), alphas
-            kernel.fold(*given, self._records, plan, averages, decay_missing, scratch, out)
-        return out
+            kernel.fold(*given, self._records, plan, averages, decay_missing, scratch, out, first)
 
     def _since(self, slot: int) -> list[bytes]:
         keys: list[bytes] = self.keys()[slot:].to_pylist()

@@ -1,20 +1,18 @@
 """Averages for a table in memory, with no pipeline."""
 
 import os
-from collections.abc import Iterator
+from contextlib import closing, suppress
 from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
-from ewabeam.arrays import Numbers, empty, one_array, to_arrow, to_numpy
+from ewabeam.arrays import Numbers, one_array, to_arrow, to_numpy
 from ewabeam.columns import (
     KEY,
     LATE,
-    NEVER,
     TIME,
     check_names,
-    null_rows,
     readings,
     settled,
     unfit_rows,
@@ -24,12 +22,13 @@ from ewabeam.errors import DataError, UsageError
 from ewabeam.frames import frame_of
 from ewabeam.keys import coded, key_bytes
 from ewabeam.options import Options
-from ewabeam.ordering import is_sorted, time_order
+from ewabeam.ordering import time_order
 from ewabeam.series import SeriesTable, Stats, stat_columns
-from ewabeam.threads import behind, map_ahead
+from ewabeam.threads import map_ahead
 
 Table = TypeVar("Table")
 _CHUNK_ROWS = 1 << 18
+_PAGE_WORDS = 512
 
 
 def smooth(table: Table, **options: Any) -> Table:
@@ -93,30 +92,22 @@ class Smoother:
         return result
 
     def _fold(self, table: pa.Table) -> Stats:
-        series, options = self._series, self._series.options
-        needed = {*options.value, *options.alpha_column, options.time}
-        others = [name for name in table.column_names if name in needed]
-        batch = pa.RecordBatch.from_arrays([one_array(table[name]) for name in others], others)
-        batch = with_time(batch, options)
-        for reason, mask in unfit_rows(batch, options).items():
-            raise DataError(f"row {mask.argmax()} cannot be folded: {reason}")
-        for name in options.key:
-            if (nulls := null_rows(table[name])) is not None:
-                raise DataError(f"row {nulls.argmax()} cannot be folded: its key {name!r} is null")
-        # As floats now, so that no later column can fail once the first has been folded.
-        numbers = {n: to_arrow(readings(batch, n)) for n in (*options.value, *options.alpha_column)}
-        large = len(table) > max(_CHUNK_ROWS, len(series))
-        if options.time is None and large:
-            return self._fold_chunks(table, pa.record_batch(numbers))
-        if options.time is None:
-            return series.fold_slots(
-                np.concatenate([*self._slots(table)]), pa.record_batch(numbers)
-            )
-        batch = pa.record_batch(numbers | {TIME: batch.column(TIME)})
+        series = self._series
+        if len(table) > max(2 * _CHUNK_ROWS, len(series)):
+            before, stats = series.records.copy(), None
+            try:
+                stats = self._fold_hopefully(table)
+            finally:
+                if stats is None:
+                    series.restore(before)
+            if stats is not None:
+                return stats
+        batch = self._checked(table)
+        starts = range(0, max(len(table), 1), _CHUNK_ROWS)
+        slots = np.concatenate([series.slots(table.slice(start, _CHUNK_ROWS)) for start in starts])
+        if series.options.time is None:
+            return series.fold_slots(slots, batch)
         times = to_numpy(batch.column(TIME), np.int64)
-        if large and times[0] >= series.records[:, 0].max(initial=NEVER) and is_sorted(times):
-            return self._fold_chunks(table, batch)
-        slots = np.concatenate(list(self._slots(table)))
         if series.in_order(slots, times):
             return series.fold_slots(slots, batch)
         if self._late == "error" and (late := times < series.records[:, 0][slots]).any():
@@ -126,36 +117,38 @@ class Smoother:
             )
         return self._fold_sorted(slots, batch, time_order(times))
 
-    def _slots(self, table: pa.Table) -> Iterator[Numbers]:
-        """A chunk at a time. Hashing keys costs more than the fold, so threads do it ahead."""
-        series, key = self._series, self._series.options.key
-        chunks = [table.slice(start, _CHUNK_ROWS) for start in range(0, len(table), _CHUNK_ROWS)]
-        if len(chunks) < 2:
-            keys = iter([key_bytes(table, key)])
-        else:
-            threads = pa.cpu_count()
-            keys = map_ahead(lambda c: coded(key_bytes(c, key)), chunks, threads, 2 * threads)
-        return (series.slots(pa.record_batch({KEY: column})) for column in keys)
+    def _checked(self, table: pa.Table) -> pa.RecordBatch:
+        """The times, and the readings as floats, so that nothing can fail once folding begins."""
+        options = self._series.options
+        table = with_time(table, options)
+        for reason, mask in unfit_rows(table, options).items():
+            raise DataError(f"row {mask.argmax()} cannot be folded: {reason}")
+        columns = {n: to_arrow(readings(table, n)) for n in (*options.value, *options.alpha_column)}
+        return pa.record_batch(columns | ({TIME: one_array(table[TIME])} if options.time else {}))
 
-    def _fold_chunks(self, table: pa.Table, batch: pa.RecordBatch) -> Stats:
-        """For rows of which none can be late, so folding need not wait for the last key."""
-        numbers = empty((len(self._series.options.outputs), len(table)), np.float64)
-        dropped = np.zeros(len(table), np.bool_)
-        start = ties = 0
+    def _fold_hopefully(self, table: pa.Table) -> Stats | None:
+        """Fold each chunk while threads prepare the next. None at a row that is unfit or late."""
+        series, numbers = self._series, self._series.room_for(len(table))
+        dropped, ties = np.zeros(len(table), np.bool_), 0
 
-        def place(chunk: tuple[slice, Stats]) -> None:
-            rows, stats = chunk
-            numbers[:, rows] = stats.numbers
-            if stats.dropped is not None:
-                dropped[rows] = stats.dropped
+        def prepared(start: int) -> tuple[int, pa.RecordBatch]:
+            chunk = table.slice(start, _CHUNK_ROWS)
+            batch, keys = self._checked(chunk), key_bytes(chunk, series.options.key)
+            numbers[:, start : start + len(chunk) : _PAGE_WORDS] = 0  # a page's first use is slow
+            few = len(series) < _CHUNK_ROWS // 4
+            return start, batch.append_column(KEY, coded(keys) if few else keys)
 
-        with behind(place) as place_later:
-            for slots in self._slots(table):
-                rows = slice(start, start + len(slots))
-                stats = self._series.fold_slots(slots, batch[rows])
-                place_later((rows, stats))
-                start, ties = rows.stop, ties + stats.ties
-        return Stats(numbers, None, dropped if dropped.any() else None, ties)
+        starts, threads = range(0, len(table), _CHUNK_ROWS), min(max(pa.cpu_count() - 1, 2), 4)
+        with suppress(DataError), closing(map_ahead(prepared, starts, threads, threads)) as chunks:
+            for start, batch in chunks:
+                stats = series.fold_slots(series.slots(batch), batch, numbers, start)
+                if stats.late is not None:
+                    return None
+                if stats.dropped is not None:
+                    dropped[start : start + len(batch)] = stats.dropped
+                ties += stats.ties
+            return Stats(numbers, None, dropped if dropped.any() else None, ties)
+        return None
 
     def _fold_sorted(self, slots: Numbers, batch: pa.RecordBatch, order: Numbers) -> Stats:
         stats = self._series.fold_slots(slots[order], batch.take(to_arrow(order)))

@@ -1,7 +1,7 @@
 """Overlapping one stage of work with the next. Arrow and the kernels release the GIL."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from itertools import repeat
@@ -41,7 +41,7 @@ def ahead(items: Iterable[Item], depth: int = 2) -> Iterator[Item]:
 
 def map_ahead(
     function: Callable[[Item], Result], items: Iterable[Item], threads: int = 1, depth: int = 2
-) -> Iterator[Result]:
+) -> Generator[Result, None, None]:
     """`map`, in order, run on threads up to `depth` items ahead."""
     with closing(Pending[Result](threads)) as pending:
         for item in items:

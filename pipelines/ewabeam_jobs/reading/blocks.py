@@ -73,7 +73,7 @@ def is_garbled(line: str) -> bool:
 
 
 class WholeLines:
-    """A local file whose reads stop at a line end if one is near, so that a block needs no copying."""
+    """A local file whose reads stop at a line end if one is near, so that no block is copied."""
 
     def __init__(self, file: Any) -> None:
         self._file = file

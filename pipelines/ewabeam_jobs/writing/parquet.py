@@ -105,7 +105,7 @@ def _repeats(column: pa.ChunkedArray) -> bool:
     if column.type not in (pa.float64(), pa.int64()):
         return bool(2 * len(column.unique()) <= len(column))
     words = np.sort(to_numpy(one_array(column.drop_null()), np.int64))  # far quicker than hashing
-    return 2 * (np.count_nonzero(words[1:] != words[:-1]) + 1) <= len(column)
+    return bool(2 * (np.count_nonzero(words[1:] != words[:-1]) + 1) <= len(column))
 
 
 def _shrinks(column: pa.ChunkedArray) -> bool:
