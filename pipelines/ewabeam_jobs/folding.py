@@ -16,6 +16,7 @@ from typing import Protocol, TypeVar
 
 import pyarrow as pa
 
+from ewabeam.columns import TIME
 from ewabeam.errors import DataError
 from ewabeam.options import Options
 from ewabeam.ordering import sorted_batches
@@ -131,11 +132,22 @@ class FileFold:
     def _sorted(
         self, batches: Iterator[pa.RecordBatch], summary: Summary
     ) -> Generator[pa.RecordBatch, None, None]:
+        # A time column that says no more than TIME is left out of the sort, and made anew.
+        layout, twin = self.layout, None
+        if len(layout.time) == 1 and not layout.options.timezone:
+            place = layout.schema.get_field_index(layout.time[0])
+            if pa.types.is_timestamp(layout.schema.field(place).type):
+                twin = layout.schema.field(place)
+                batches = (batch.remove_column(place) for batch in batches)
         with ExitStack() as stack:
             advance = None
-            for batch in sorted_batches(batches, spill_dir=str(self.draft.scratch)):
+            in_order = sorted_batches(batches, spill_dir=str(self.draft.scratch))
+            for batch in stack.enter_context(closing(in_order)):
                 advance = advance or stack.enter_context(console.progress(summary.read, "folding"))
                 advance(len(batch), len(batch))
+                if twin:
+                    nanos = batch.column(TIME).view(pa.timestamp("ns"))
+                    batch = batch.add_column(place, twin, nanos.cast(twin.type, safe=False))
                 yield batch
 
     def _sliced(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

@@ -53,7 +53,7 @@ class _Pandas(Frame):
         # Arrow's search for nulls is slow, and for plain NumPy columns so is that for their type.
         kind, plain = column.dtype, isinstance(column.dtype, np.dtype)
         if kind.kind == "M" and (plain or hasattr(kind, "tz")):
-            ticks, unit = column.values.view(np.int64), np.datetime_data(column.values.dtype)[0]
+            ticks, unit = column.array.view(np.int64), column.array.unit
             nulls = ticks == NEVER if ticks.min(initial=0) == NEVER else None
             return to_arrow(ticks, nulls).view(pa.timestamp(unit, getattr(kind, "tz", None)))
         if plain and kind.kind in "iu":

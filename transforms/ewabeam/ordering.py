@@ -1,19 +1,26 @@
 """Putting rows in time order, in memory or through spill files."""
 
+import os
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import closing
 from itertools import chain, pairwise
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from ewabeam.arrays import Numbers, concat, to_arrow, to_numpy
+from ewabeam.arrays import Numbers, concat, empty, to_arrow, to_numpy
 from ewabeam.columns import ORDER, TIME, readings
+from ewabeam.compiling import kernel
 from ewabeam.dictionaries import Dictionaries
-from ewabeam.threads import ahead
+from ewabeam.threads import behind, map_ahead
 
 RUN_BYTES = 48 << 20  # sorted at once; a few such runs are in memory at any moment
+_MOST_THREADS = 3
+_FILES_PER_RUN = 6
 _SAMPLES_PER_RUN = 2048
 
 
@@ -33,18 +40,34 @@ def _stable_order(numbers: Numbers) -> Numbers:
     """Sort each number's leading bits packed with its row: NumPy's plain sort is vectorised."""
     if is_sorted(numbers):
         return np.arange(len(numbers))
-    row_bits = len(numbers).bit_length()
-    packed = (numbers - numbers.min()).view(np.uint64)
-    cut = max(int(packed.max()).bit_length() + row_bits - 64, 0)
-    packed >>= np.uint64(cut)
-    packed <<= np.uint64(row_bits)
-    packed |= np.arange(len(numbers), dtype=np.uint64)
+    least, row_bits = int(numbers.min()), len(numbers).bit_length()
+    cut = max((int(numbers.max()) - least).bit_length() + row_bits - 64, 0)
+    numbers, packed = np.ascontiguousarray(numbers), empty((len(numbers),), np.uint64)
+    _pack(numbers, least, cut, row_bits, packed)
     packed.sort()
-    packed &= np.uint64(2**row_bits - 1)
     order: Numbers = packed.view(np.int64)
-    if cut and not is_sorted(nearly := numbers[order]):
-        return order[np.argsort(nearly, kind="stable")]
+    if not _unpack(numbers, cut, row_bits, packed):
+        return order[np.argsort(numbers[order], kind="stable")]
     return order
+
+
+@kernel
+def _pack(numbers: Numbers, least: int, cut: int, row_bits: int, packed: Numbers) -> None:
+    for row in range(len(numbers)):
+        leading = (np.uint64(numbers[row]) - np.uint64(least)) >> np.uint64(cut)
+        packed[row] = leading << np.uint64(row_bits) | np.uint64(row)
+
+
+@kernel
+def _unpack(numbers: Numbers, cut: int, row_bits: int, packed: Numbers) -> bool:
+    """Leave the rows alone. False if the bits that were cut would order some of them otherwise."""
+    mask, before, is_right = np.uint64((1 << row_bits) - 1), packed[0], True
+    for place in range(len(packed)):
+        word = packed[place]
+        if cut and word ^ before <= mask and numbers[word & mask] < numbers[before & mask]:
+            is_right = False
+        packed[place], before = word & mask, word
+    return is_right
 
 
 def _ranks(batch: pa.RecordBatch, name: str) -> Numbers:
@@ -59,7 +82,7 @@ def _ranks(batch: pa.RecordBatch, name: str) -> Numbers:
 
 def taken(batch: pa.RecordBatch, order: Numbers) -> pa.RecordBatch:
     """`batch` in the given order of all its rows."""
-    return batch if is_sorted(order) else batch.take(to_arrow(order))
+    return batch if is_sorted(order) else pc.take(batch, to_arrow(order), boundscheck=False)
 
 
 def sort_batch(batch: pa.RecordBatch, ties: Sequence[str] = ()) -> pa.RecordBatch:
@@ -77,7 +100,7 @@ def sort_batch(batch: pa.RecordBatch, ties: Sequence[str] = ()) -> pa.RecordBatc
 
 def sorted_batches(
     batches: Iterable[pa.RecordBatch], ties: Sequence[str] = (), spill_dir: str | None = None
-) -> Iterator[pa.RecordBatch]:
+) -> Generator[pa.RecordBatch, None, None]:
     """`sort_batch` over any number of batches, in bounded memory.
 
     Sorted runs go to disk. They come back one stretch of time after another, so a single key
@@ -90,11 +113,12 @@ def sorted_batches(
         yield from (dictionaries.decode(sort_batch(run, ties)) for run in first)
         return
     with tempfile.TemporaryDirectory(prefix=".ewabeam-spill-", dir=spill_dir) as folder:
-        spill = _Spill(Path(folder), ties)
+        spill, threads = _Spill(Path(folder), ties), min(pa.cpu_count(), _MOST_THREADS)
         # Popped, so that the list does not keep the first runs in memory.
-        for run in ahead(chain((first.pop(0) for _ in range(2)), runs), depth=1):
-            spill.add(sort_batch(run, ties))
-        yield from map(dictionaries.decode, ahead(spill.merged(), depth=1))
+        runs = chain((first.pop(0) for _ in range(2)), runs)
+        list(map_ahead(spill.add, enumerate(runs), threads, depth=threads))
+        with closing(spill.merged(threads)) as stretches:
+            yield from map(dictionaries.decode, stretches)
 
 
 def _runs(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -110,20 +134,43 @@ def _runs(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         yield concat(held)
 
 
+class _Part(NamedTuple):
+    """Some rows of a spill file."""
+
+    path: str
+    start: int
+    end: int
+    is_last: bool
+
+
 class _Spill:
+    """Each run is several files, so that the disk and its cache are given back along the way."""
+
     def __init__(self, folder: Path, ties: Sequence[str]) -> None:
         self._folder, self._ties = folder, ties
-        self._paths: list[str] = []
-        self._samples: list[Numbers] = []
+        self._samples: list[Numbers] = []  # of the runs' times
+        self._paths: dict[tuple[int, int], str] = {}
 
-    def add(self, run: pa.RecordBatch) -> None:
-        self._paths.append(str(self._folder / f"{len(self._paths)}.arrow"))
-        with pa.OSFile(self._paths[-1], "wb") as file, pa.ipc.new_file(file, run.schema) as writer:
-            writer.write_batch(run)
+    def add(self, numbered: tuple[int, pa.RecordBatch]) -> None:
+        number, run = numbered[0], sort_batch(numbered[1], self._ties)
+        rows = -(-len(run) // _FILES_PER_RUN)
+        for start in range(0, len(run), rows):
+            self._paths[number, start] = path = str(self._folder / f"{number}-{start}.arrow")
+            with pa.OSFile(path, "wb") as file, pa.ipc.new_file(file, run.schema) as writer:
+                writer.write_batch(run[start : start + rows])
         times = to_numpy(run.column(TIME), np.int64)
         self._samples.append(times[np.linspace(0, len(times) - 1, _SAMPLES_PER_RUN).astype(int)])
 
-    def merged(self) -> Iterator[pa.RecordBatch]:
+    def merged(self, threads: int) -> Generator[pa.RecordBatch, None, None]:
+        stretches = map_ahead(self._read, self._stretches(), threads, depth=threads)
+        with behind(os.remove, depth=len(self._paths)) as remove, closing(stretches):
+            for batch, parts in stretches:
+                for part in parts:
+                    if part.is_last:
+                        remove(part.path)
+                yield batch
+
+    def _stretches(self) -> Iterator[list[_Part]]:
         step = _SAMPLES_PER_RUN // 2
         edges, repeats = np.unique(
             np.sort(np.concatenate(self._samples))[::step], return_counts=True
@@ -131,17 +178,21 @@ class _Spill:
         # A time that fills a stretch gets one of its own, which needs no sorting.
         crowded = set(edges[repeats > 1].tolist())
         edges = np.unique(np.concatenate([edges, edges[repeats > 1] + 1]))
-        cuts = [self._cuts(path, edges) for path in self._paths]
-        for edge, *bounds in zip(edges.tolist(), *map(pairwise, cuts), strict=True):
-            slices = (
-                _mapped(path)[start:end]
-                for path, (start, end) in zip(self._paths, bounds, strict=True)
-                if start < end
-            )
+        paths = [path for _, path in sorted(self._paths.items())]
+        cuts = np.array([self._cuts(path, edges) for path in paths])
+        for edge, (starts, ends) in zip(edges.tolist(), pairwise(cuts.T), strict=True):
+            parts = [
+                _Part(paths[file], starts[file], ends[file], ends[file] == cuts[file, -1])
+                for file in np.flatnonzero(starts < ends)
+            ]
             if edge in crowded and not self._ties:
-                yield from slices
-            elif parts := [concat([part]) for part in slices]:
-                yield sort_batch(concat(parts), self._ties)
+                yield from ([part] for part in parts)
+            elif parts:
+                yield parts
+
+    def _read(self, parts: list[_Part]) -> tuple[pa.RecordBatch, list[_Part]]:
+        copies = [concat([_mapped(part.path)[part.start : part.end]]) for part in parts]
+        return sort_batch(concat(copies), self._ties), parts
 
     @staticmethod
     def _cuts(path: str, edges: Numbers) -> list[int]:
