@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from importlib import import_module
 from itertools import chain
@@ -27,7 +27,7 @@ from ewabeam_jobs.reading import Checks, InputFile, Layout, read_files
 from ewabeam_jobs.summary import Summary
 from ewabeam_jobs.writing.output import Draft
 
-_HEAD_START_BYTES = 192 << 20
+_HEAD_START_BYTES = 128 << 20
 _STATS_AT_ONCE = 1 << 22  # with many stats a batch is folded in slices, to bound the memory
 
 
@@ -70,6 +70,7 @@ class FileFold:
     draft: Draft  # takes the rejects and the spill files
     strict: bool
     stops_at_later_fields: bool = False
+    _folding: bool = field(default=False, init=False)  # until then Beam, loading, needs a core
 
     def into(
         self, open_target: Callable[[], AbstractContextManager[Target]]
@@ -104,6 +105,7 @@ class FileFold:
             started = _head_start(batches, partial(import_module, "ewabeam_jobs.local"))
             from ewabeam_jobs.local import fold_locally
 
+            self._folding = True
             series = fold_locally(self._sliced(started), self.options, emit)
         for remark in checks.finish(summary.tied):
             console.note(remark)
@@ -117,7 +119,7 @@ class FileFold:
             console.progress(size, "sorting" * sort) as advance,
             self.draft.rejects.open("wb") as rejects,
         ):
-            for rows in read_files(self.files, self.layout):
+            for rows in read_files(self.files, self.layout, gently=lambda: not self._folding):
                 if rows.new_fields and self.stops_at_later_fields:
                     raise LaterFields
                 if rows.rejects and self.strict:

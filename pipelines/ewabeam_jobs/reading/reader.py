@@ -1,8 +1,10 @@
 """Files and pieces as typed rows."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from functools import partial
 from itertools import chain
+from threading import Lock
 
 import numpy as np
 import pyarrow as pa
@@ -22,11 +24,14 @@ _MOST_TOGETHER, _BYTES_TOGETHER = 64, 5 * limits.MIB  # files that one thread re
 
 
 def read_files(
-    files: Iterable[InputFile | Stretch], layout: Layout, clock: ClockChanges | None = None
+    files: Iterable[InputFile | Stretch],
+    layout: Layout,
+    clock: ClockChanges | None = None,
+    gently: Callable[[], bool] = lambda: False,
 ) -> Iterator[Rows]:
     """The rows of whole files, or of stretches of them, in source order, read ahead on threads.
 
-    Give a `clock` where `files` are only some of the job's.
+    Give a `clock` where `files` are only some of the job's. While `gently()`, one thread reads.
     """
     reached: list[InputFile] = []
     changes = clock or ClockChanges(layout, reached.copy)
@@ -49,8 +54,13 @@ def read_files(
             else:
                 yield from (partial(_run, *task, layout, changes) for task in tasks(neighbours))
 
+    def run(step: Callable[[], Iterable[Rows]]) -> Iterable[Rows]:
+        with alone if gently() else nullcontext():
+            return step()
+
+    alone = Lock()
     threads = min(pa.cpu_count(), _MOST_THREADS)
-    done = map_ahead(lambda step: step(), ahead(steps(), 1), threads, depth=threads)
+    done = map_ahead(run, ahead(steps(), 1), threads, depth=threads)
     return gathered(rows for parts in done for rows in parts)
 
 
