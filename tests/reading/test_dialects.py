@@ -230,12 +230,13 @@ def test_a_name_that_stands_twice_must_be_told_apart(save):
     assert read(path, value="v_2").values == [2]
 
 
-def test_the_quick_parser_agrees_with_the_careful_one():
+@pytest.mark.parametrize("line", ['{n},"x,{n}",y\n', "{n},,y\n", "{n},{long},\r\n"])
+def test_the_quick_parser_agrees_with_the_careful_one(line):
     rng = random.Random(6)
     dialect, taken = Dialect(",", ("a", "b", "c")), 0
     noise = ['"', '""', ",", ",,", "\n", "\r", "\r\n", " ", "\0", "é", ""]
     for _ in range(2000):
-        text = "".join(f'{n},"x,{n}",y\n' for n in range(45))
+        text = "".join(line.format(n=n, long="xyz" * n) for n in range(45))
         for _ in range(rng.randrange(3)):
             at = rng.randrange(len(text))
             text = text[:at] + rng.choice(noise) + text[at + rng.randrange(3) :]

@@ -269,3 +269,38 @@ def test_reading_ahead_stops_with_its_reader(save, small_blocks, monkeypatch):
     next(parts)
     parts.close()
     assert len(opened) < 500
+
+
+@pytest.mark.parametrize("flaw", ["none", "no key", "integers", "repeated hour", "many rows"])
+def test_small_files_read_together_as_they_do_alone(save, monkeypatch, flaw):
+    if flaw == "many rows":
+        monkeypatch.setattr(limits, "BATCH_ROWS", 130)
+    start = nanos("2024-10-27 01:00" if flaw == "repeated hour" else "2024-06-01") // 10**9
+    for n in range(9):
+        times = pa.array(range(start + 900 * n, start + 900 * (n + 1), 9), pa.timestamp("s"))
+        table = TABLE.append_column("t", times)
+        if n == 4 and flaw == "no key":
+            table = table.set_column(0, "k", pa.array(["a", None] * 50))
+        if n == 4 and flaw == "integers":
+            table = table.set_column(1, "v", pa.array(range(100)))
+        folder = save(parquet(table), f"in/site={n // 2}/pump{n}.parquet").parents[1]
+    options = {"key": ("k", "site"), "key_from_file": True, "timezone": "Europe/Berlin"}
+    together = read(folder, **options)
+    alone = [reading.read_files([file], together.layout) for file in find_files([folder])]
+    alone = Result(together.layout, [rows for parts in alone for rows in parts])
+    assert len(together.parts) < len(alone.parts) or flaw == "many rows"
+    assert together.table.to_pylist() == alone.table.to_pylist()
+    assert (together.rejects, together.lines) == (alone.rejects, alone.lines)
+    assert len(together.rejects) == 50 * (flaw == "no key")
+    assert [o.source for rows in together.parts for o in rows.origins] == [
+        rows.source for rows in alone.parts
+    ]
+
+
+@pytest.mark.parametrize("last", ["\n", ""])
+def test_a_file_of_several_large_blocks_loses_no_line(save, monkeypatch, last):
+    monkeypatch.setattr(limits, "BLOCK_BYTES", limits.MIB + 1)
+    notes = ["x" * (40_000 if n % 5000 < 30 else n % 7) for n in range(15_000)]
+    result = read(save("v,note\n" + "\n".join(f"{n},{x}" for n, x in enumerate(notes)) + last))
+    assert (result.values, result["note"]) == (list(range(15_000)), notes)
+    assert result.lines == list(range(2, 15_002))

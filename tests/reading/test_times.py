@@ -1,5 +1,6 @@
 import random
 from datetime import date, datetime, timedelta
+from decimal import Decimal
 from zoneinfo import ZoneInfo
 
 import pyarrow as pa
@@ -269,3 +270,18 @@ def test_no_column_or_pattern_breaks_the_survey(save):
             assert "\n" not in str(error)
             outcomes.add(False)
     assert outcomes == {True, False}
+
+
+@pytest.mark.parametrize("unit", ["s", "ms", "excel"])
+@pytest.mark.parametrize("as_text", [False, True])
+def test_an_odd_cell_does_not_change_how_fractional_times_are_read(unit, as_text):
+    rng, middle = random.Random(unit), {"s": 1.7e9, "ms": 1.7e12, "excel": 45000}[unit]
+    cells = [round(middle * rng.uniform(0.9, 1.1), rng.randrange(12)) for _ in range(500)]
+    if as_text:
+        cells = [*map(repr, cells), "45000", "45000.", "45000,5", "45000.000000000000001"]
+    form = TimeFormat(unit=unit)
+    plain, with_odd = (parse_times([pa.array(cells + odd)], form) for odd in ([], [None]))
+    assert plain.unreadable is None
+    assert plain.nanos.tolist() == with_odd.nanos[:-1].tolist()
+    if unit == "s":
+        assert plain.nanos[:500].tolist() == [Decimal(str(cell)) * 10**9 for cell in cells[:500]]

@@ -1,4 +1,4 @@
-"""Blocks of separated values as text cells: by Arrow where they are regular, else line by line."""
+"""Blocks of separated values as text cells: at once where they are regular, else line by line."""
 
 import re
 from dataclasses import replace
@@ -12,6 +12,7 @@ from ewabeam_jobs.reading.blocks import START, Block, is_garbled
 from ewabeam_jobs.reading.dialect import SPACES, Dialect, split_line, split_rows
 from ewabeam_jobs.reading.rows import Cells, Reject
 from ewabeam_jobs.reading.texts import PADDING, is_blank, repeated, text_array, trimmed
+from ewabeam_jobs.scanning import split_plainly
 
 GARBLED = "it is not valid text; if the file is not UTF-8, give --encoding"
 
@@ -24,6 +25,30 @@ def quick_cells(block: Block, dialect: Dialect) -> Cells | None:
     if dialect.shortest:
         first = block.data.partition(b"\n")[0].decode()
         width = min(width, max(dialect.shortest, len(split_line(first, dialect.delimiter))))
+    columns, misfits = _split(block, dialect.delimiter, width)
+    if not columns:
+        return None
+    rows = len(columns[0])
+    columns += [repeated("", rows) for _ in dialect.names[width:]]
+    unnamed = (column for column, name in zip(columns, dialect.names, strict=True) if not name)
+    one_row_a_line = rows + len(misfits) == block.line_count
+    if not one_row_a_line or not all(is_blank(column).all() for column in unnamed):
+        return None
+    cells = Cells(_batch(columns, dialect), block.source, block.line_numbers, block.line)
+    cells.separated = True
+    return _without_misfits(cells, block, misfits, dialect) if misfits else cells
+
+
+def _split(block: Block, delimiter: str, width: int) -> tuple[list[pa.Array] | None, list[int]]:
+    """The columns, and which lines were left out for their number of fields."""
+    data = block.data
+    is_plain = data.endswith(b"\n") and b'"' not in data  # and takes Arrow three times as long
+    if (
+        is_plain
+        and delimiter.isascii()
+        and (columns := split_plainly(data, ord(delimiter), block.line_count, width))
+    ):
+        return columns, []
     fields = [str(index) for index in range(width)]
     misfits: list[int] = []
 
@@ -33,31 +58,18 @@ def quick_cells(block: Block, dialect: Dialect) -> Cells | None:
 
     try:
         table = arrow_csv.read_csv(
-            pa.BufferReader(block.data),
-            arrow_csv.ReadOptions(
-                use_threads=False, block_size=len(block.data) + 1, column_names=fields
-            ),
+            pa.BufferReader(data),
+            arrow_csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=fields),
             arrow_csv.ParseOptions(
-                delimiter=dialect.delimiter,
-                quote_char=b'"' in block.data and '"',
-                ignore_empty_lines=False,
-                invalid_row_handler=set_aside,
+                delimiter=delimiter, ignore_empty_lines=False, invalid_row_handler=set_aside
             ),
             arrow_csv.ConvertOptions(
                 check_utf8=False, column_types=dict.fromkeys(fields, pa.string())
             ),
         )
     except pa.ArrowInvalid:
-        return None
-    columns = [one_array(column) for column in table.columns]
-    columns += [repeated("", table.num_rows) for _ in dialect.names[width:]]
-    unnamed = (column for column, name in zip(columns, dialect.names, strict=True) if not name)
-    one_row_a_line = table.num_rows + len(misfits) == block.line_count
-    if not one_row_a_line or not all(is_blank(column).all() for column in unnamed):
-        return None
-    cells = Cells(_batch(columns, dialect), block.source, block.line_numbers, block.line)
-    cells.separated = True
-    return _without_misfits(cells, block, misfits, dialect) if misfits else cells
+        return None, []
+    return [one_array(column) for column in table.columns], misfits
 
 
 def _without_misfits(

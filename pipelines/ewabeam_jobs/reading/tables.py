@@ -75,7 +75,8 @@ def _well_coded(footer: pq.FileMetaData, group: int, coded: Sequence[str]) -> li
         if folded(name) in wanted:
             chunk = footer.row_group(group).column(place)
             start = chunk.dictionary_page_offset
-            if start and chunk.data_page_offset - start < chunk.num_values:
+            only_codes = chunk.total_uncompressed_size < 6 * chunk.num_values
+            if start and only_codes and chunk.data_page_offset - start < chunk.num_values:
                 names.append(name)
     return names
 

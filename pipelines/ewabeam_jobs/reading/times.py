@@ -10,16 +10,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ewabeam.arrays import Numbers, empty, to_arrow, to_mask, to_numpy
+from ewabeam.arrays import Numbers, binary_parts, empty, to_arrow, to_mask, to_numpy
 from ewabeam.columns import is_number
+from ewabeam.compiling import kernel
 from ewabeam.durations import UNIT_NANOS
 from ewabeam_jobs.reading.options import DAY, TIME_UNITS
 from ewabeam_jobs.reading.texts import as_text, is_blank, nulled, text_array, trimmed, where
 from ewabeam_jobs.reading.time_patterns import FAMILIES, parse_pattern
+from ewabeam_jobs.scanning import number_cells
 
 ISO = "year-first"
 _EXCEL_EPOCH_DAYS = 25569
 _LIMIT = 9214646400 * 10**9  # the end of 2261; the start of 1678 is as far the other way
+_ZERO, _POINT, _COMMA = b"0.,"
 _RETRY_ROWS = 4096
 _DATE_ALONE = r"^(\d+[-/.]\w+[-/.]\d+|\d{8})$"
 
@@ -161,10 +164,14 @@ def _from_numbers(column: pa.Array, form: TimeFormat) -> Times:
     assert form.unit
     per_tick = TIME_UNITS[form.unit]
     try:
-        whole = (column if is_number(column.type) else as_text(column)).cast(pa.int64())
+        cells = column if is_number(column.type) else as_text(column)
+        cells[:256].cast(pa.int64())  # first, because Arrow words an error for each cell that fails
+        whole = cells.cast(pa.int64())
         ticks, nulls, fraction = to_numpy(whole, np.int64), _nulls(whole), None
     except pa.ArrowInvalid:
-        ticks, nulls, fraction = _split_decimals(trimmed(as_text(column)))
+        ticks, nulls, fraction = _plain_decimals(column) or _split_decimals(
+            trimmed(as_text(column))
+        )
     if form.floor is not None and ticks.min(initial=form.floor) < form.floor:
         nulls = (ticks < form.floor) | (False if nulls is None else nulls)
     if form.unit == "excel":
@@ -175,6 +182,39 @@ def _from_numbers(column: pa.Array, form: TimeFormat) -> Times:
     step = UNIT_NANOS["ms"] if per_tick == DAY else 1  # a double holds a day's fraction no finer
     nanos = times.nanos + np.rint(fraction * (per_tick // step)).astype(np.int64) * step
     return times._replace(nanos=nanos)
+
+
+def _plain_decimals(column: pa.Array) -> tuple[Numbers, None, Numbers] | None:
+    """`_split_decimals`, ten times as fast, for a column with nothing odd in it."""
+    if column.null_count or column.type not in (pa.float64(), pa.string()):
+        return None
+    is_float = column.type == pa.float64()
+    cells = number_cells(to_numpy(column, np.float64)) if is_float else column
+    wholes, fractions = empty((len(cells),), np.int64), empty((len(cells),), np.float64)
+    is_plain = _read_decimals(*binary_parts(cells), is_float, wholes, fractions)
+    return (wholes, None, fractions) if is_plain else None
+
+
+@kernel
+def _read_decimals(
+    offsets: Numbers, data: Numbers, trailing: int, wholes: Numbers, fractions: Numbers
+) -> bool:
+    """False unless each cell, less its `trailing` bytes, is digits with at most one mark."""
+    for row in range(len(wholes)):
+        start, end = offsets[row], offsets[row + 1] - trailing
+        mark, whole, number, scale = end, 0, 0, 1.0
+        for at in range(start, end):
+            byte = data[np.uint64(at)]
+            if _ZERO <= byte <= _ZERO + 9:
+                number, scale = 10 * number + (byte - _ZERO), 10.0 * scale
+            elif mark == end and byte in (_POINT, _COMMA):
+                mark, whole, number, scale = at, number, 0, 1.0
+            else:
+                return False
+        if not 0 < mark - start <= 18 or end - mark > 16:  # so the division is of exact numbers
+            return False
+        wholes[row], fractions[row] = (number, 0.0) if mark == end else (whole, number / scale)
+    return True
 
 
 def _split_decimals(cells: pa.Array) -> tuple[Numbers, Numbers, Numbers]:

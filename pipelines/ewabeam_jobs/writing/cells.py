@@ -10,8 +10,7 @@ import pyarrow.compute as pc
 
 from ewabeam.arrays import Numbers, binary_parts, from_bytes, to_arrow, to_numpy
 from ewabeam.columns import is_text
-from ewabeam_jobs.scanning import count_of, mark_starts
-from ewabeam_jobs.writing.weaving import list_cells
+from ewabeam_jobs.scanning import count_of, mark_starts, number_cells
 
 _FORMULA_STARTS = np.array([byte in b"=+-@\t\r" for byte in range(256)])
 _PLAIN_NUMBER = r"^[+-][0-9., ]*([0-9][eE][+-]?[0-9]+)?%?$"
@@ -74,10 +73,8 @@ def _is_plain_number(kind: pa.DataType) -> bool:
 
 
 def _numbers(column: pa.Array, null: bytes, names: dict[str, bytes]) -> pa.Array:
-    """orjson prints the shortest digits that read back the same, far faster than Arrow."""
     numbers = to_numpy(column, column.type.to_pandas_dtype())
-    text = orjson.dumps(np.require(numbers, requirements="A"), option=orjson.OPT_SERIALIZE_NUMPY)
-    cells = list_cells(text, len(numbers))
+    cells = number_cells(numbers)
     if numbers.dtype.kind == "f" and not np.isfinite(numbers).all():
         found = {"inf": numbers == np.inf, "-inf": numbers == -np.inf, "nan": np.isnan(numbers)}
         for name, mask in found.items():

@@ -1,38 +1,13 @@
-"""Kernels that cut text into cells and join cells into rows, several times faster than Arrow."""
+"""Joining columns of text into rows. Arrow's own join takes three times as long."""
 
 import numpy as np
 import pyarrow as pa
 
 from ewabeam.arrays import Numbers, binary_parts, empty, from_parts
 from ewabeam.compiling import kernel
-from ewabeam.instructions import STRIDE, bit_count, copy_stride, places_of
+from ewabeam.instructions import STRIDE, copy_stride
 
-_COMMA = ord(",")
-_AT_ONCE = 8
 _ONE = np.uint64(1)
-
-
-def list_cells(text: bytes, count: int) -> pa.Array:
-    """The `count` numbers of a JSON list, each with a comma after it."""
-    data, ends = empty((len(text) + 64,), np.uint8), empty((count + 1 + _AT_ONCE,), np.int64)
-    data[: len(text)], data[len(text) :] = np.frombuffer(text, np.uint8), 0
-    data[0] = data[len(text) - 1] = _COMMA
-    _after_commas(data, ends)
-    return from_parts(ends[: count + 1], data)
-
-
-@kernel
-def _after_commas(data: Numbers, ends: Numbers) -> None:
-    found = 0
-    for at in range(0, len(data) - 64, 64):
-        commas = places_of(data, at, _COMMA)
-        place, found = found, found + bit_count(commas)
-        # Writing too many is quicker than a loop whose length cannot be foreseen.
-        while place < found:
-            for ahead in range(_AT_ONCE):
-                ends[np.uint64(place + ahead)] = at + bit_count(commas ^ (commas - _ONE))
-                commas &= commas - _ONE
-            place += _AT_ONCE
 
 
 def weave(parts: list[pa.Array | bytes], ending: bytes) -> pa.Array:

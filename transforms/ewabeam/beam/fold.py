@@ -52,7 +52,7 @@ class Feed(ABC):
 
     @abstractmethod
     def folded_into(self, table: SeriesTable) -> None:
-        """Called with the bucket's state after the last batch."""
+        """Takes the bucket's state over, after the last batch."""
 
 
 class FoldBuckets(beam.DoFn):
@@ -89,6 +89,7 @@ class FoldBuckets(beam.DoFn):
         if isinstance(rows, Feed):
             yield from self._fold(rows.batches(), records)
             rows.folded_into(records.read())
+            records.clear()  # or Beam would encode every key's record, for no reader
         elif self._cell is None:
             waiting.add(rows)
             # Without the hold, windows downstream would close first and drop every result.
