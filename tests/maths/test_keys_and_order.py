@@ -84,3 +84,25 @@ def test_the_sort_on_disk_equals_arrows(monkeypatch, tmp_path, distinct_times, t
     assert result.schema == expected.schema
     assert result.to_pydict() == expected.to_pydict()
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("overlap", [1, 40, 10**6])
+def test_batches_in_memory_are_merged_and_spill_only_if_they_overlap(monkeypatch, overlap):
+    monkeypatch.setattr(ordering, "RUN_BYTES", 20_000)
+    spills, spill = [], ordering._Spill
+    monkeypatch.setattr(ordering, "_Spill", lambda *given: spills.append(1) or spill(*given))
+    chance = np.random.default_rng(overlap)
+    table = pa.table(
+        {
+            TIME: np.arange(9000) // 7 + chance.integers(0, overlap, 9000),
+            "x": chance.permutation(9000),
+            "note": pa.array(chance.choice(["a", "b", "c"], 9000)).dictionary_encode(),
+        }
+    )
+    batches = table.to_batches(130)
+    random.Random(0).shuffle(batches)
+    result = pa.Table.from_batches(ordering.merged_batches([*batches, batches[0][:0]], ["x"]))
+    assert (
+        result.to_pylist() == table.sort_by([(TIME, "ascending"), ("x", "ascending")]).to_pylist()
+    )
+    assert bool(spills) == (overlap > 40)

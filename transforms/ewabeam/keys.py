@@ -114,6 +114,11 @@ def coded(keys: pa.Array) -> pa.Array:
     return pa.DictionaryArray.from_arrays(to_arrow(index.slots(keys)), index.keys(), safe=False)
 
 
+def seem_few(sample: pa.Array, most: int) -> bool:
+    """Whether `sample` is of at most so many keys. Of k keys, n rows hold about n² / 2k repeats."""
+    return bool(len(sample) ** 2 <= 2 * most * (len(sample) - len(sample.unique())))
+
+
 class KeyIndex:
     """Gives each distinct key a slot: 0, 1, 2 and so on."""
 

@@ -2,9 +2,11 @@
 
 import os
 import tempfile
+from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from itertools import chain, pairwise
+from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -87,7 +89,9 @@ def taken(batch: pa.RecordBatch, order: Numbers) -> pa.RecordBatch:
 
 def sort_batch(batch: pa.RecordBatch, ties: Sequence[str] = ()) -> pa.RecordBatch:
     """Sort by TIME, then by those of the numeric columns `ties` that it has, then as given."""
-    times = to_numpy(batch.column(TIME), np.int64)
+    times = _times(batch)
+    if (times[1:] > times[:-1]).all():
+        return batch
     order = time_order(times)
     for depth in range(len(ties := [name for name in ties if name in batch.schema.names])):
         # Sort by one more column only while rows are still level on all before it.
@@ -119,6 +123,33 @@ def sorted_batches(
         list(map_ahead(spill.add, enumerate(runs), threads, depth=threads))
         with closing(spill.merged(threads)) as stretches:
             yield from map(dictionaries.decode, stretches)
+
+
+def merged_batches(
+    batches: Iterable[pa.RecordBatch], ties: Sequence[str]
+) -> Iterator[pa.RecordBatch]:
+    """`sorted_batches` for batches that are in memory already, and whose order means nothing.
+
+    While they hardly overlap in time, as is usual, nothing goes to disk.
+    """
+    waiting = deque(sorted(((_times(b).min(), b) for b in batches if len(b)), key=itemgetter(0)))
+    taken_in_turn = (waiting.popleft()[1] for _ in range(len(waiting)))
+    dictionaries = Dictionaries()
+    rest: list[pa.RecordBatch] = []
+    for run in _runs(map(dictionaries.encode, taken_in_turn)):
+        run = sort_batch(concat([*rest, run]) if rest else run, ties)
+        final = int(np.searchsorted(_times(run), waiting[0][0])) if waiting else len(run)
+        rest = [run[final:]] if final < len(run) else []
+        if final:
+            yield dictionaries.decode(run[:final])
+        if sum(batch.nbytes for batch in rest) > RUN_BYTES // 2:
+            break
+    if rest or waiting:
+        yield from sorted_batches(chain(map(dictionaries.decode, rest), taken_in_turn), ties)
+
+
+def _times(batch: pa.RecordBatch) -> Numbers:
+    return to_numpy(batch.column(TIME), np.int64)
 
 
 def _runs(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -158,7 +189,7 @@ class _Spill:
             self._paths[number, start] = path = str(self._folder / f"{number}-{start}.arrow")
             with pa.OSFile(path, "wb") as file, pa.ipc.new_file(file, run.schema) as writer:
                 writer.write_batch(run[start : start + rows])
-        times = to_numpy(run.column(TIME), np.int64)
+        times = _times(run)
         self._samples.append(times[np.linspace(0, len(times) - 1, _SAMPLES_PER_RUN).astype(int)])
 
     def merged(self, threads: int) -> Generator[pa.RecordBatch, None, None]:
@@ -196,7 +227,7 @@ class _Spill:
 
     @staticmethod
     def _cuts(path: str, edges: Numbers) -> list[int]:
-        times = to_numpy(_mapped(path).column(TIME), np.int64)
+        times = _times(_mapped(path))
         return [*np.searchsorted(times, edges).tolist(), len(times)]
 
 

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from ewabeam.arrays import to_arrow
 from ewabeam.columns import TIME, is_number, is_text
 from ewabeam.errors import DataError, UsageError
+from ewabeam.keys import seem_few
 from ewabeam_jobs.reading import time_survey
 from ewabeam_jobs.reading.checks import Checks
 from ewabeam_jobs.reading.columns import aligned, columns_of, common_type, conformed, find_name
@@ -240,10 +241,9 @@ class _Survey:
             if self.sample.parts[0].raw:
                 types[name] = pa.string()
             elif self.columns[name].type == pa.string():
-                # Codes save hashing each row twice, unless the keys are very many. Among k keys,
-                # n rows hold about n² / 2k repeats.
+                # Codes save hashing each row twice, unless the keys are very many.
                 first = self.columns[name].slice(0, self.sample.parts[0].batch.num_rows)
-                few = len(first) ** 2 <= 2 * _FEW_KEYS * (len(first) - len(first.unique()))
+                few = seem_few(first, _FEW_KEYS)
                 types[name] = pa.dictionary(pa.int32(), pa.string()) if few else pa.string()
         if form and len(time) == 1 and time[0] not in key:
             if (

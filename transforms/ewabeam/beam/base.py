@@ -87,7 +87,8 @@ class SmoothingTransform(beam.PTransform):
             batches |= "Await all" >> ReshufflePerKey()
             batches.element_type = beam.typehints.Tuple[int, pa.RecordBatch]
         cell = None if pcoll.is_bounded else self._release_nanos // 1000
-        fold = beam.ParDo(FoldBuckets(options, seed, cell)).with_output_types(Folded)
+        dofn = FoldBuckets(options, seed, cell, in_memory=_runner(pcoll) in _ONE_WORKER_RUNNERS)
+        fold = beam.ParDo(dofn).with_output_types(Folded)
         results = batches | "Fold" >> fold | "Emit" >> emit
         return WithRejects(results, gathered[REJECTS]) if self._keeps_rejects else results
 

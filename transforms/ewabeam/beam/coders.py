@@ -11,6 +11,7 @@ from ewabeam.arrays import to_arrow, to_mask, to_numpy
 from ewabeam.dictionaries import compact
 from ewabeam.errors import StateError
 from ewabeam.options import Options
+from ewabeam.packing import packed, unpacked
 from ewabeam.series import Folded, SeriesTable
 
 _RECORDS_VERSION = 1
@@ -31,10 +32,10 @@ def from_bytes(encoded: bytes) -> pa.RecordBatch:
 
 class BatchCoder(coders.Coder):
     def encode(self, value: pa.RecordBatch) -> bytes:
-        return to_bytes(value)
+        return to_bytes(packed(value))
 
     def decode(self, encoded: bytes) -> pa.RecordBatch:
-        return from_bytes(encoded)
+        return unpacked(from_bytes(encoded))
 
     def estimate_size(self, value: pa.RecordBatch) -> int:
         return int(value.nbytes)

@@ -22,7 +22,7 @@ from ewabeam.beam.timers import cell_spans, set_holding
 from ewabeam.columns import ORDER
 from ewabeam.errors import StateError
 from ewabeam.options import Options
-from ewabeam.ordering import sorted_batches, taken, time_order
+from ewabeam.ordering import merged_batches, sorted_batches, taken, time_order
 from ewabeam.series import Folded, Seed, SeriesTable
 
 STAMP = "__stamp__"  # each row's Beam timestamp in microseconds, which decides its release
@@ -60,7 +60,8 @@ class FoldBuckets(beam.DoFn):
 
     Batches carry TIME. They wait until the watermark passes the end of their STAMP's cell of
     `release_micros`, or with None until the end of the window. There, `gives_final` also sends
-    the bucket's `SeriesTable` to the output FINAL.
+    the bucket's `SeriesTable` to the output FINAL. `in_memory` says that the runner keeps its state
+    there, so that all the rows that wait may be read at once.
     """
 
     RECORDS, WAITING, EARLIEST, RELEASE = _RECORDS, _WAITING, _EARLIEST, _RELEASE
@@ -71,8 +72,9 @@ class FoldBuckets(beam.DoFn):
         seed: Seed | None = None,
         release_micros: int | None = None,
         gives_final: bool = False,
+        in_memory: bool = False,
     ) -> None:
-        self._gives_final = gives_final
+        self._gives_final, self._in_memory = gives_final, in_memory
         self._options, self._seed, self._cell = options, seed, release_micros
 
     def process(
@@ -128,7 +130,8 @@ class FoldBuckets(beam.DoFn):
 
     def _sorted(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         """Beam keeps no order of arrival, so ties go by source order and then by value."""
-        return sorted_batches(batches, (ORDER, *self._options.value, *self._options.alpha_column))
+        sort = merged_batches if self._in_memory else sorted_batches
+        return sort(batches, (ORDER, *self._options.value, *self._options.alpha_column))
 
     def _fold(self, batches: Iterable[pa.RecordBatch], records: Any) -> Iterator[Folded]:
         table = records.read()
