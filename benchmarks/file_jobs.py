@@ -36,11 +36,14 @@ JOBS = {
     ),
     "small": ("small input", {"rows": M}, [], []),
 }
+# These also run beside what they cannot do without.
+WITH_FLOORS = ("ordered", "one-key", "by-key", "many-files", "halflife", "values")
+COLUMNS = ["--key=sensor", "--value=*"]
 
 
 def _ours(readings, flags=()):
     output = FOLDER / ("ours.csv" if readings.form == "csv" else "ours.parquet")
-    command = [EWABEAM, "batch", readings.path(), "--key=sensor", "--value=*", *flags, "-o", output]
+    command = [EWABEAM, "batch", readings.path(), *COLUMNS, *flags, "-o", output]
     return partial(run_process, command, readings.path(), output), output
 
 
@@ -74,6 +77,12 @@ def against_polars(name, scale, repeats):
     rivals = [{f"Polars, {packing}": polars(keys, packing)} for packing in ("zstd", "uncompressed")]
     if readings.form == "csv":
         rivals = [{"Polars": polars(keys)}]
+    if name in WITH_FLOORS:
+        spare = output.with_stem("floor")
+        rivals[:0] = [
+            {"Arrow's reading and writing alone": _peer("io", readings, spare)},
+            {"ewabeam without Beam": _peer("no-beam", readings, spare, *COLUMNS, *flags)},
+        ]
     race(
         f"{readings.rows / M:g}M rows: {work}",
         ours,
@@ -83,11 +92,11 @@ def against_polars(name, scale, repeats):
     )
 
 
-def _against_copy(peer, label, rows, repeats):
-    readings = Readings(rows)
+def start_up(_, repeats):
+    readings = Readings(1000)
     ours, output = _ours(readings)
     theirs = output.with_stem("theirs")
-    copy = _peer(peer, readings, theirs)
+    copy = _peer("beam-copy", readings, theirs)
 
     def check():
         ours(keep=True)
@@ -96,12 +105,7 @@ def _against_copy(peer, label, rows, repeats):
             pl.read_parquet(theirs, columns=["temp"])
         )
 
-    race(f"{rows:,} rows: Parquet", ours, [{label: copy}], repeats, check)
+    race("1,000 rows: Parquet", ours, [{"a Beam pipeline that copies": copy}], 3 * repeats, check)
 
 
-CASES = {name: partial(against_polars, name) for name in JOBS} | {
-    "io": lambda scale, n: _against_copy(
-        "io", "reading and writing alone", int(100 * M * scale), n
-    ),
-    "startup": lambda _, n: _against_copy("beam-copy", "a Beam pipeline that copies", 1000, 3 * n),
-}
+CASES = {name: partial(against_polars, name) for name in JOBS} | {"startup": start_up}

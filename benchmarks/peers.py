@@ -1,6 +1,10 @@
 """The same work without ewabeam, one process a run: peers.py PEER INPUT OUTPUT [SETTING...]."""
 
+import glob
+import itertools
+import os
 import sys
+import types
 
 
 def polars_stats(pl, values, settings):
@@ -48,30 +52,55 @@ def polars(source, target, *settings):
 
 
 def io_alone(source, target):
-    """Read the input, and write it with three columns like ours, with ewabeam's own settings."""
-    import numpy as np
+    """Arrow reads and writes with ewabeam's settings. The first rows' stats serve for all rows."""
+    from ewabeam_jobs.startup import prepare_process
+
+    prepare_process()
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    from ewabeam.arrays import to_arrow
     from ewabeam.options import Options
-    from ewabeam.threads import ahead
+    from ewabeam.series import SeriesTable
+    from ewabeam.threads import map_ahead
     from ewabeam_jobs.writing import open_writer
 
-    chance = np.random.default_rng(0)
-    added = {
-        "ewa": to_arrow(chance.normal(20, 1, 1 << 18)),
-        "mean": to_arrow(chance.normal(20, 0.1, 1 << 18)),
-        "count": to_arrow(chance.poisson(5000, 1 << 18)),
-    }
-    reader = pq.ParquetFile(source, read_dictionary=["sensor"], pre_buffer=False)
-    schema = pa.schema([*reader.schema_arrow, *((name, x.type) for name, x in added.items())])
+    def read(part):
+        path, group = part
+        coded = ["sensor"] if len(files) == 1 else None
+        with pq.ParquetFile(pa.OSFile(path), read_dictionary=coded, pre_buffer=False) as file:
+            return file.read_row_group(group, use_threads=False).to_batches()[0]
+
+    files = sorted(glob.glob(f"{source}/*")) or [source]
+    groups = range(pq.read_metadata(files[0]).num_row_groups)
+    batches = map_ahead(read, itertools.product(files, groups), 2, depth=2 + 30 * (len(files) > 1))
+    first = next(batches)
+    options = Options.of(key="sensor", time="ts", value=first.schema.names[2:])
+    folded = SeriesTable(options).fold(first).batch
     with pa.OSFile(target, "wb") as file:
-        writer = open_writer("parquet", file, schema, Options.of(time="ts"))
-        for batch in ahead(reader.iter_batches(1 << 18, use_threads=False)):
-            columns = batch.columns + [x[: len(batch)] for x in added.values()]
-            writer.write(pa.record_batch(columns, schema=schema))
+        writer = open_writer("parquet", file, folded.schema, options)
+        for batch in itertools.chain([first], batches):
+            stats = folded[: len(batch)].columns[batch.num_columns :]
+            writer.write(pa.record_batch(batch.columns + stats, schema=folded.schema))
         writer.close()
+    os._exit(0)
+
+
+def without_beam(source, target, *flags):
+    """`ewabeam batch` with a plain loop in place of the Beam pipeline, to show what that costs."""
+    from ewabeam_jobs import cli
+
+    def fold_locally(batches, options, emit):
+        from ewabeam.series import SeriesTable
+
+        table = SeriesTable(options)
+        for batch in batches:
+            emit(table.fold(batch))
+        return table
+
+    sys.modules["ewabeam_jobs.local"] = local = types.ModuleType("local")
+    local.fold_locally = fold_locally
+    sys.argv[1:] = ["batch", source, *flags, "-o", target]
+    cli.entry()
 
 
 def beam_copy(source, target):
@@ -86,4 +115,5 @@ def beam_copy(source, target):
 
 
 if __name__ == "__main__":
-    {"polars": polars, "io": io_alone, "beam-copy": beam_copy}[sys.argv[1]](*sys.argv[2:])
+    peers = {"polars": polars, "io": io_alone, "no-beam": without_beam, "beam-copy": beam_copy}
+    peers[sys.argv[1]](*sys.argv[2:])

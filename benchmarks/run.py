@@ -1,10 +1,13 @@
 """Every benchmark beside its peer, with a check that their results agree."""
 
 import argparse
+import compileall
 import subprocess
 import sys
 from pathlib import Path
 
+import ewabeam
+import ewabeam_jobs
 import file_jobs
 import library_calls
 from measure import print_header
@@ -22,6 +25,8 @@ def main():
     args = parser.parse_args()
     if unknown := set(args.cases) - set(known):
         parser.error(f"no such case: {', '.join(unknown)}")
+    for package in (ewabeam, ewabeam_jobs):  # as pip does for the peers
+        compileall.compile_dir(package.__path__[0], quiet=1)
     chosen = args.cases or known
     if set(chosen) & set(CASES):
         print_header()

@@ -30,13 +30,16 @@ class Output:
     form: str
     is_folder: bool
     rejects: Path
+    rejects_named: bool = False  # by the user
 
     @classmethod
     def of(cls, output: str | None, form: str | None, rejects: str | None = None) -> "Output":
         if output in (None, "-"):
             if form == "parquet" and sys.stdout.isatty():
                 raise UsageError("Parquet is not for a terminal: name a file with -o")
-            return cls(None, form or "csv", False, Path(rejects or "ewabeam.rejects.jsonl"))
+            return cls(
+                None, form or "csv", False, Path(rejects or "ewabeam.rejects.jsonl"), bool(rejects)
+            )
         assert output is not None
         if is_url(output):
             raise UsageError(f"the output {output} must be a path on a mounted file system")
@@ -49,7 +52,7 @@ class Output:
                 f"the output {output} must end in .parquet, .csv or .jsonl, or be a folder"
             )
         rejects_path = Path(rejects or f"{path}.rejects.jsonl")
-        return cls(path, named or form or "parquet", not named, rejects_path)
+        return cls(path, named or form or "parquet", not named, rejects_path, bool(rejects))
 
     def check(self, inputs: Iterable[str]) -> None:
         """Refuse to write over an input, or over what ewabeam did not write."""
@@ -145,10 +148,11 @@ class Draft:
                 raise
         else:
             _put(self.path, target)
-        if target and not has_rejects and rejects == Path(f"{self.output.path}.rejects.jsonl"):
-            rejects.unlink(missing_ok=True)  # they belonged to the output that was replaced
-        elif not has_rejects and rejects.is_file() and rejects.name != "ewabeam.rejects.jsonl":
-            rejects.write_bytes(b"")
+        if not has_rejects and rejects.is_file():  # they are an earlier run's
+            if self.output.rejects_named:
+                rejects.write_bytes(b"")
+            elif target:
+                rejects.unlink()
 
 
 def _is_device(path: Path) -> bool:
