@@ -64,15 +64,18 @@ def io_alone(source, target):
     from ewabeam.threads import map_ahead
     from ewabeam_jobs.writing import open_writer
 
-    def read(part):
-        path, group = part
-        coded = ["sensor"] if len(files) == 1 else None
-        with pq.ParquetFile(pa.OSFile(path), read_dictionary=coded, pre_buffer=False) as file:
-            return file.read_row_group(group, use_threads=False).to_batches()[0]
+    def read(parts):
+        tables, coded = [], ["sensor"] if len(files) == 1 else None
+        for path, group in parts:
+            with pq.ParquetFile(pa.OSFile(path), read_dictionary=coded, pre_buffer=False) as file:
+                tables.append(file.read_row_group(group, use_threads=False))
+        return pa.concat_tables(tables).combine_chunks().to_batches()[0]
 
     files = sorted(glob.glob(f"{source}/*")) or [source]
-    groups = range(pq.read_metadata(files[0]).num_row_groups)
-    batches = map_ahead(read, itertools.product(files, groups), 2, depth=2 + 30 * (len(files) > 1))
+    footer = pq.read_metadata(files[0])
+    parts = list(itertools.product(files, range(footer.num_row_groups)))
+    step = max(1, 2**18 // footer.row_group(0).num_rows)
+    batches = map_ahead(read, (parts[at : at + step] for at in range(0, len(parts), step)), 2)
     first = next(batches)
     options = Options.of(key="sensor", time="ts", value=first.schema.names[2:])
     folded = SeriesTable(options).fold(first).batch

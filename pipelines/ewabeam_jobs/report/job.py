@@ -74,7 +74,7 @@ def _output(name: str, rejects: str | None) -> Output:
     if is_url(name) or not name.lower().endswith((".html", ".htm")):
         raise UsageError(f"the output {name} must be a local file that ends in .html")
     path = Path(os.path.abspath(os.path.expanduser(name)))
-    return Output(path, "html", False, Path(rejects or f"{path}.rejects.jsonl"))
+    return Output(path, "html", False, Path(rejects or f"{path}.rejects.jsonl"), bool(rejects))
 
 
 def _axis(layout: Layout) -> tuple[dict[str, Any], int]:

@@ -30,7 +30,7 @@ class Output:
     form: str
     is_folder: bool
     rejects: Path
-    rejects_named: bool = False  # by the user
+    rejects_named: bool  # by the user
 
     @classmethod
     def of(cls, output: str | None, form: str | None, rejects: str | None = None) -> "Output":
