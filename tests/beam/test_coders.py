@@ -36,6 +36,17 @@ def test_a_batch_comes_back_as_it_was(start):
     assert decoded["category"].to_pylist() == batch["category"].to_pylist()
 
 
+def test_a_type_that_this_process_does_not_know_keeps_its_numbers():
+    class Grade(pa.ExtensionType):
+        def __arrow_ext_serialize__(self):
+            return b""
+
+    grades = pa.ExtensionArray.from_storage(Grade(pa.int64(), "grade"), pa.array(range(ROWS)))
+    batch, coder = pa.record_batch({"grade": grades}), BatchCoder()
+    decoded = coder.decode(coder.encode(batch))
+    assert decoded.equals(coder.decode(to_bytes(batch)), check_metadata=True)
+
+
 def test_a_large_batch_is_packed_and_one_that_a_checkpoint_holds_unpacked_still_opens():
     batch, coder = varied_batch(), BatchCoder()
     assert len(coder.encode(batch)) < 0.7 * len(to_bytes(batch))

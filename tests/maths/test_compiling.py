@@ -23,23 +23,30 @@ def total(grid, start, out) -> tuple[int, int]:
         out[0] += scaled(grid[row, 1, 2])
     return len(grid), -start
 
+if len(sys.argv) > 1:
+    with open(__file__, "r+") as script:
+        upgraded = script.read().replace("x * {factor}", "x * 5")
+        script.seek(0)
+        script.write(upgraded)
 out = np.zeros(1)
 print(*total(np.arange(24).reshape(4, 2, 3), 1, out), out[0], "numba" in sys.modules)
 """
 
 
 def test_a_kernel_is_compiled_once_and_again_if_it_changes_or_its_code_is_damaged(tmp_path):
-    def run(factor):
+    def run(factor, *upgrade):
         (tmp_path / "script.py").write_text(SCRIPT.format(factor=factor))
         env = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
-        return subprocess.check_output([sys.executable, tmp_path / "script.py"], env=env, text=True)
+        command = [sys.executable, tmp_path / "script.py", *upgrade]
+        return subprocess.check_output(command, env=env, text=True)
 
     assert run(2) == f"4 -1 {2.0 * (11 + 17 + 23)} True\n"
     assert run(2) == "4 -1 102.0 False\n"
     (kept,) = (tmp_path / "cache").rglob("*.kernel")
     kept.write_bytes(kept.read_bytes()[:-9])
     assert run(2) == "4 -1 102.0 True\n"
-    assert run(3) == "4 -1 153.0 True\n"
+    assert run(3, "upgraded while it runs") == "4 -1 153.0 True\n"
+    assert run(5) == "4 -1 255.0 True\n"
 
 
 @pytest.mark.parametrize(

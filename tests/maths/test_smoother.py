@@ -214,3 +214,10 @@ def test_pandas_times_keep_their_unit_zone_and_gaps(zone, unit):
     assert list(result.x_ewa) == [0, 4 if zone else 6]
     with pytest.raises(DataError, match=r"row 2 .* no time"):
         smooth(frame, time="t")
+
+
+def test_times_with_and_without_an_offset_are_refused_wherever_they_change(monkeypatch):
+    monkeypatch.setattr(ewabeam.smoother, "_CHUNK_ROWS", 10)
+    times = ["2020-01-01T00:00:00"] * 10 + ["2020-01-01T05:00:00+02:00"] * 20
+    with pytest.raises(DataError, match="cannot be read as times"):
+        smooth(pa.table({"t": times, "x": range(30)}), time="t")

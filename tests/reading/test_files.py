@@ -1,6 +1,7 @@
 import gzip
 import json
 import pickle
+import random
 import zipfile
 from decimal import Decimal
 
@@ -10,7 +11,7 @@ import pytest
 
 from ewabeam.errors import DataError, UsageError
 from ewabeam_jobs import reading
-from ewabeam_jobs.reading import ReadOptions, Stretch, find_files, limits
+from ewabeam_jobs.reading import ReadOptions, Stretch, find_files, limits, tables
 from reading.tools import Result, nanos, read
 
 TABLE = pa.table({"k": ["a", "b"] * 50, "v": [n / 2 for n in range(100)]})
@@ -304,3 +305,18 @@ def test_a_file_of_several_large_blocks_loses_no_line(save, monkeypatch, last):
     result = read(save("v,note\n" + "\n".join(f"{n},{x}" for n, x in enumerate(notes)) + last))
     assert (result.values, result["note"]) == (list(range(15_000)), notes)
     assert result.lines == list(range(2, 15_002))
+
+
+@pytest.mark.parametrize(("keys", "length"), [(20, 1000), (600, 1000), (9000, 8)])
+def test_long_keys_are_not_spelled_out_for_each_row(save, keys, length):
+    rng = random.Random(keys)
+    names = [rng.randbytes(length // 2).hex() for _ in range(keys)]
+    table = pa.table({"k": rng.choices(names, k=10_000)})
+    (file,) = find_files([save(parquet(table), "a.parquet")])
+    (cells,) = tables.parquet_cells(file, coded=["k"])
+    assert cells.batch.nbytes < 1_000_000
+    assert pa.types.is_dictionary(cells.batch["k"].type) == (length > 8)
+
+
+def test_a_byte_order_mark_before_the_first_row_is_no_part_of_it(save):
+    assert read(save("n,v\n\ufeffx,1\ny,2\n"))["n"] == ["x", "y"]

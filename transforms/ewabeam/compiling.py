@@ -47,6 +47,8 @@ def step(function: Function) -> Function:
 class _Kernel:
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
+        # Read now: by its first call, an upgrade may have changed the file.
+        self._source_digest = _source_digest(Path(function.__code__.co_filename))
         self._returns = function.__annotations__["return"]
         self._entries: dict[Signature, Any] = {}
 
@@ -73,7 +75,9 @@ class _Kernel:
         if signature not in self._entries:
             with _LINKING:
                 if signature not in self._entries:
-                    self._entries[signature] = _linked(_code(self._function, signature))
+                    self._entries[signature] = _linked(
+                        _code(self._function, self._source_digest, signature)
+                    )
         return self._entries[signature]
 
 
@@ -98,10 +102,10 @@ def _llvm() -> Any:
     return llvm
 
 
-def _code(function: Callable[..., Any], signature: Signature) -> bytes:
+def _code(function: Callable[..., Any], source_digest: bytes, signature: Signature) -> bytes:
     """From the cache, else compiled. With no writable folder, each process compiles."""
     source = Path(function.__code__.co_filename)
-    made_of = _fingerprint(source) + repr(signature).encode()
+    made_of = source_digest + repr((_machine(), signature)).encode()
     name = f"{source.stem}.{function.__name__}.{_digest(made_of).hex()[:24]}.kernel"
     for folder in _cache_folders(source):
         with suppress(OSError):
@@ -123,17 +127,23 @@ def _code(function: Callable[..., Any], signature: Signature) -> bytes:
 
 
 @cache
-def _fingerprint(source: Path) -> bytes:
+def _source_digest(source: Path) -> bytes:
+    paths = source, *map(_HERE.with_name, _SHARED_SOURCES)
+    return _digest(b"\0".join(path.read_bytes() for path in paths))
+
+
+@cache
+def _machine() -> object:
     llvm = _llvm()
-    machine = llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.llvm_version_info
+    processor = llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
     settings = sorted(item for item in os.environ.items() if item[0].startswith("NUMBA_"))
-    texts = [
-        repr(
-            (machine, object.__basicsize__, llvm.get_host_cpu_features().flatten(), settings)
-        ).encode()
-    ]
-    texts += [path.read_bytes() for path in (source, *map(_HERE.with_name, _SHARED_SOURCES))]
-    return _digest(b"\0".join(texts))
+    return (
+        llvm.get_process_triple(),
+        processor,
+        llvm.llvm_version_info,
+        object.__basicsize__,
+        settings,
+    )
 
 
 def _digest(data: bytes) -> bytes:

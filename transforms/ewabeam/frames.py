@@ -1,5 +1,6 @@
 """pyarrow, pandas and Polars tables behind one face. Neither library is imported unless given."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -55,7 +56,8 @@ class _Pandas(Frame):
         if kind.kind == "M" and (plain or hasattr(kind, "tz")):
             ticks, unit = column.array.view(np.int64), column.array.unit
             nulls = ticks == NEVER if ticks.min(initial=0) == NEVER else None
-            return to_arrow(ticks, nulls).view(pa.timestamp(unit, getattr(kind, "tz", None)))
+            with suppress(pa.ArrowInvalid):  # of a zone that Arrow cannot name
+                return to_arrow(ticks, nulls).view(pa.timestamp(unit, getattr(kind, "tz", None)))
         if plain and kind.kind in "iu":
             return pa.array(column.values)
         if kind == np.float64:

@@ -40,7 +40,7 @@ def key_bytes(batch: pa.RecordBatch | pa.Table, names: Sequence[str]) -> pa.Arra
     if len(columns) == 1 and is_text(columns[0].type):
         return columns[0]
     try:
-        keys, *others = map(_coded_text, columns)
+        keys, *others = map(_as_coded_bytes, columns)
     except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
         kinds = ", ".join(f"{n!r} ({c.type})" for n, c in zip(names, columns, strict=True))
         raise DataError(f"a key must be text, a number or a date, not {kinds}") from None
@@ -53,7 +53,7 @@ def key_parts(key: bytes) -> tuple[str, ...]:
     return tuple(part.decode(errors="backslashreplace") for part in key.split(SEPARATOR))
 
 
-def _coded_text(column: pa.Array) -> pa.DictionaryArray:
+def _as_coded_bytes(column: pa.Array) -> pa.DictionaryArray:
     column = pc.dictionary_encode(column)
     texts = column.dictionary
     if texts.type in (pa.binary(), pa.large_binary()) or pa.types.is_fixed_size_binary(texts.type):
@@ -112,6 +112,13 @@ def coded(keys: pa.Array) -> pa.Array:
         return keys
     index = KeyIndex()
     return pa.DictionaryArray.from_arrays(to_arrow(index.slots(keys)), index.keys(), safe=False)
+
+
+def coded_text(texts: pa.Array) -> pa.DictionaryArray:
+    """Like Arrow's `dictionary_encode`, in half its time, for text with no null."""
+    codes = coded(texts)
+    distinct = codes.dictionary.view(pa.large_string()).cast(texts.type)
+    return pa.DictionaryArray.from_arrays(codes.indices, distinct, safe=False)
 
 
 def seem_few(sample: pa.Array, most: int) -> bool:

@@ -226,9 +226,9 @@ class _Spill:
         return sort_batch(concat(copies), self._ties), parts
 
     @staticmethod
-    def _cuts(path: str, edges: Numbers) -> list[int]:
+    def _cuts(path: str, edges: Numbers) -> Numbers:
         times = _times(_mapped(path))
-        return [*np.searchsorted(times, edges).tolist(), len(times)]
+        return np.append(np.searchsorted(times, edges), len(times)).astype(np.int32)
 
 
 def _mapped(path: str) -> pa.RecordBatch:

@@ -4,16 +4,17 @@ import numpy as np
 import pyarrow as pa
 
 from ewabeam.arrays import empty, to_arrow, to_numpy
-from ewabeam.keys import coded, seem_few
+from ewabeam.keys import coded_text, seem_few
 
 _LEAST_ROWS = 1 << 13
 _SAMPLE_ROWS = 1 << 10
 _SCHEMA, _BASE = b"ewabeam.unpacked", b"base"
+_TEXTS = (pa.string(), pa.large_string())
 _NARROW = (np.uint8, np.uint16, np.uint32)
 
 
 def packed(batch: pa.RecordBatch) -> pa.RecordBatch:
-    if len(batch) < _LEAST_ROWS:
+    if len(batch) < _LEAST_ROWS or not batch.num_columns:
         return batch
     columns, notes = zip(*map(_packed, batch.columns), strict=True)
     fields = [pa.field("", c.type, metadata=note) for c, note in zip(columns, notes, strict=True)]
@@ -33,10 +34,8 @@ def _packed(column: pa.Array) -> tuple[pa.Array, dict[bytes, str]]:
     kind = column.type
     if column.null_count:
         return column, {}
-    if kind in (pa.string(), pa.large_string()) and seem_few(
-        column[:_SAMPLE_ROWS], len(column) // 4
-    ):
-        return coded(column), {}
+    if kind in _TEXTS and seem_few(column[:_SAMPLE_ROWS], len(column) // 4):
+        return coded_text(column), {}
     if kind == pa.int64() or pa.types.is_timestamp(kind):
         numbers = to_numpy(column, np.int64)
         base = int(numbers.min())
@@ -51,10 +50,10 @@ def _packed(column: pa.Array) -> tuple[pa.Array, dict[bytes, str]]:
 
 
 def _unpacked(column: pa.Array, field: pa.Field, kind: pa.DataType) -> pa.Array:
-    if field.metadata:
+    if _BASE in (field.metadata or {}):
         offsets = to_numpy(column, column.type.to_pandas_dtype())
         base = np.int64(int(field.metadata[_BASE]))
         return to_arrow(np.add(offsets, base, out=empty(offsets.shape, np.int64))).view(kind)
-    if column.type != kind:
-        return column.dictionary.view(pa.large_string()).cast(kind).take(column.indices)
+    if kind in _TEXTS and column.type != kind:
+        return column.dictionary_decode()
     return column

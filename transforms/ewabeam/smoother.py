@@ -92,7 +92,9 @@ class Smoother:
         return result
 
     def _fold(self, table: pa.Table) -> Stats:
-        series = self._series
+        series, time = self._series, self._series.options.time
+        if time and not pa.types.is_temporal(table[time].type):
+            table = with_time(table, series.options)  # how to read these is settled over all rows
         if len(table) > max(2 * _CHUNK_ROWS, len(series)):
             before, stats = series.records.copy(), None
             try:
@@ -105,7 +107,7 @@ class Smoother:
         batch = self._checked(table)
         starts = range(0, max(len(table), 1), _CHUNK_ROWS)
         slots = np.concatenate([series.slots(table.slice(start, _CHUNK_ROWS)) for start in starts])
-        if series.options.time is None:
+        if time is None:
             return series.fold_slots(slots, batch)
         times = to_numpy(batch.column(TIME), np.int64)
         if series.in_order(slots, times):

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from ewabeam.arrays import Numbers, to_mask
 from ewabeam.columns import is_text
 from ewabeam.errors import DataError, UsageError, unknown
-from ewabeam.keys import coded
+from ewabeam.keys import coded_text
 from ewabeam.options import is_hidden
 from ewabeam_jobs.reading.files import folder_columns
 from ewabeam_jobs.reading.rows import Cells
@@ -113,7 +113,7 @@ def conformed(column: pa.Array, field: pa.Field, source: str) -> tuple[pa.Array,
         if pa.types.is_dictionary(kind) and not pa.types.is_dictionary(column.type):
             column = column.cast(kind.value_type)
             quick = is_text(column.type) and not column.null_count
-            return coded(column).cast(kind) if quick else column.dictionary_encode(), _NO_ROWS
+            return coded_text(column) if quick else column.dictionary_encode(), _NO_ROWS
         if kind == pa.string():
             return as_text(column), _NO_ROWS
         if _is_plain_number(column.type) and _is_plain_number(kind):

@@ -1,5 +1,6 @@
 """Blocks of separated values as text cells: at once where they are regular, else line by line."""
 
+import codecs
 import re
 from dataclasses import replace
 
@@ -42,7 +43,8 @@ def quick_cells(block: Block, dialect: Dialect) -> Cells | None:
 def _split(block: Block, delimiter: str, width: int) -> tuple[list[pa.Array] | None, list[int]]:
     """The columns, and which lines were left out for their number of fields."""
     data = block.data
-    is_plain = data.endswith(b"\n") and b'"' not in data  # and takes Arrow three times as long
+    # The plainest text takes Arrow three times as long.
+    is_plain = data.endswith(b"\n") and b'"' not in data and not data.startswith(codecs.BOM_UTF8)
     if (
         is_plain
         and delimiter.isascii()

@@ -13,6 +13,8 @@ from ewabeam_jobs.reading.files import InputFile, blaming, open_file
 from ewabeam_jobs.reading.rows import Cells
 from ewabeam_jobs.reading.texts import folded
 
+_SHORT_TEXT_BYTES = 128
+
 
 def parquet_footer(path: str) -> pq.FileMetaData:
     with blaming(path), open_file(path) as stream:
@@ -69,16 +71,24 @@ def parquet_cells(
 
 
 def _well_coded(footer: pq.FileMetaData, group: int, coded: Sequence[str]) -> list[str]:
-    """Those columns whose dictionary is small enough to save work: under a byte a row."""
-    wanted, names = set(map(folded, coded)), []
-    for place, name in enumerate(footer.schema.names if wanted and footer.num_rows else ()):
-        if folded(name) in wanted:
-            chunk = footer.row_group(group).column(place)
-            start = chunk.dictionary_page_offset
-            only_codes = chunk.total_uncompressed_size < 6 * chunk.num_values
-            if start and only_codes and chunk.data_page_offset - start < chunk.num_values:
-                names.append(name)
-    return names
+    wanted = set(map(folded, coded))
+    return [
+        name
+        for place, name in enumerate(footer.schema.names if wanted and footer.num_rows else ())
+        if folded(name) in wanted and _codes_pay(footer.row_group(group).column(place))
+    ]
+
+
+def _codes_pay(chunk: pq.ColumnChunkMetaData) -> bool:
+    """Arrow is slow to read a large dictionary, but long texts must not be spelled out each row."""
+    if not chunk.dictionary_page_offset or not (rows := chunk.num_values):
+        return False
+    dictionary_bytes = chunk.data_page_offset - chunk.dictionary_page_offset
+    if dictionary_bytes < rows and chunk.total_uncompressed_size < 6 * rows:
+        return True
+    code_bits = 8 * (chunk.total_compressed_size - dictionary_bytes) / rows
+    least_texts = min(2 ** min(code_bits, 32), rows) / 2
+    return bool(chunk.total_uncompressed_size > _SHORT_TEXT_BYTES * least_texts)
 
 
 def arrow_cells(file: InputFile) -> Iterator[Cells]:

@@ -1,5 +1,6 @@
 """CSV and JSON Lines."""
 
+import math
 from collections.abc import Callable
 from contextlib import closing
 from itertools import groupby
@@ -15,7 +16,7 @@ from ewabeam.threads import Pending
 from ewabeam_jobs.writing.cells import csv_cells, json_cells
 from ewabeam_jobs.writing.weaving import weave
 
-_CHUNK_ROWS = 1 << 16
+_CHUNK_CELLS, _CHUNK_BYTES = 3 << 17, 8 << 20  # a few chunks are held as text at once
 _THREADS = 2  # orjson holds the GIL, so more would only wait
 
 
@@ -51,8 +52,10 @@ class _TextWriter:
 
     def write(self, batch: pa.RecordBatch) -> None:
         batch = visible(batch)
-        for start in range(0, len(batch), _CHUNK_ROWS):
-            self._ahead.start(self._render, batch[start : start + _CHUNK_ROWS])
+        chunks = max(len(batch) * batch.num_columns / _CHUNK_CELLS, batch.nbytes / _CHUNK_BYTES, 1)
+        rows = max(math.ceil(len(batch) / math.ceil(chunks)), 1)
+        for start in range(0, len(batch), rows):
+            self._ahead.start(self._render, batch[start : start + rows])
             for lines in self._ahead.results(leave=2 * _THREADS):
                 self._put(lines)
 
