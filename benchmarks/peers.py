@@ -53,9 +53,10 @@ def polars(source, target, *settings):
 
 def io_alone(source, target):
     """Arrow reads and writes with ewabeam's settings. The first rows' stats serve for all rows."""
-    from ewabeam_jobs.startup import prepare_process
+    from ewabeam_jobs.startup import prepare_command, prepare_process
 
     prepare_process()
+    prepare_command("batch", is_local=False)
     import pyarrow as pa
     import pyarrow.parquet as pq
 

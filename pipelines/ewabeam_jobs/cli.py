@@ -153,8 +153,8 @@ def main(argv: Sequence[str | os.PathLike[str]] | None = None, own_process: bool
             print(_RUN_HELP)
         else:
             args = _parse(words)
-            if own_process and getattr(args, "runner", "local") == "local":
-                startup.trim_beam()
+            if own_process:
+                startup.prepare_command(args.command, getattr(args, "runner", "local") == "local")
             _run(args)
         sys.stdout.flush()
     except BrokenPipeError:

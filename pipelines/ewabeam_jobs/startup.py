@@ -5,6 +5,8 @@ import os
 import sys
 from types import ModuleType
 
+# Imports make some 200,000 objects and no garbage. A stream's rows wait while garbage is collected.
+_OBJECTS_PER_COLLECTION = {"batch": 400_000, "stream": 20_000}
 _left_out = {"pandas", "bson"}  # Beam and Arrow load these if they can, and do without otherwise
 
 
@@ -17,13 +19,16 @@ class _Finder:
 def prepare_process() -> None:
     sys.meta_path.insert(0, _Finder())
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # unused, they would spin on every core
-    # Imports make some 250,000 objects and no garbage, so the first collection waits for them.
-    gc.set_threshold(400_000)
-    gc.callbacks.append(lambda *_: gc.set_threshold(100_000))
     sys.setswitchinterval(0.0003)  # a thread back from Arrow should not wait 5 ms for the GIL
 
 
-def trim_beam() -> None:
+def prepare_command(name: str, is_local: bool) -> None:
+    gc.set_threshold(_OBJECTS_PER_COLLECTION.get(name, 100_000))
+    if is_local:
+        _trim_beam()
+
+
+def _trim_beam() -> None:
     """For a process whose only pipeline is that of `local.py`."""
     _left_out.add("apache_beam.io.gcp.bigquery")
     # What Beam's --disable_beartype does, less the import that it makes all the same.
