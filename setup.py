@@ -39,7 +39,7 @@ setup(
     entry_points={
         "console_scripts": [
             "ewabeam = ewabeam_jobs.cli:entry",
-            "ewabeam-worker = ewabeam_jobs.cluster.worker:main",
+            "ewabeam-worker = ewabeam_jobs.flink.worker:main",
         ]
     },
 )

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 import ewabeam
-from ewabeam_jobs.cluster.runners import launch
+from ewabeam_jobs.flink.launch import launch
 from inputs import Readings
 from textbook import TextbookFn
 

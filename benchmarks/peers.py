@@ -60,9 +60,9 @@ def io_alone(source, target):
     import pyarrow as pa
     import pyarrow.parquet as pq
 
+    from ewabeam.core.series import SeriesTable
+    from ewabeam.core.threads import map_ahead
     from ewabeam.options import Options
-    from ewabeam.series import SeriesTable
-    from ewabeam.threads import map_ahead
     from ewabeam_jobs.writing import open_writer
 
     def read(parts):
@@ -94,14 +94,14 @@ def without_beam(source, target, *flags):
     from ewabeam_jobs import cli
 
     def fold_locally(batches, options, emit):
-        from ewabeam.series import SeriesTable
+        from ewabeam.core.series import SeriesTable
 
         table = SeriesTable(options)
         for batch in batches:
             emit(table.fold(batch))
         return table
 
-    sys.modules["ewabeam_jobs.local"] = local = types.ModuleType("local")
+    sys.modules["ewabeam_jobs.local.pipeline"] = local = types.ModuleType("local")
     local.fold_locally = fold_locally
     sys.argv[1:] = ["batch", source, *flags, "-o", target]
     cli.entry()

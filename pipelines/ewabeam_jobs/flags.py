@@ -10,8 +10,8 @@ from ewabeam.errors import UsageError
 from ewabeam.options import AVERAGE_OPTIONS, STATS, Options
 
 if TYPE_CHECKING:
-    from ewabeam_jobs.reading.layout import Layout
-    from ewabeam_jobs.reading.options import ReadOptions
+    from ewabeam_jobs.formats.layout import Layout
+    from ewabeam_jobs.formats.options import ReadOptions
 
 FORMATS = ("parquet", "csv", "jsonl")
 
@@ -103,7 +103,7 @@ def add_reject_flags(parser: ArgumentParser) -> None:
 
 def read_options(args: Namespace, typed_times: bool = False) -> "ReadOptions":
     """Check every option, before any file is opened, and give those that concern reading."""
-    from ewabeam_jobs.reading.options import ReadOptions
+    from ewabeam_jobs.formats.options import ReadOptions
 
     Options.of(**_average_options(args))
     given = {f.name: getattr(args, f.name) for f in fields(ReadOptions) if hasattr(args, f.name)}
@@ -112,7 +112,7 @@ def read_options(args: Namespace, typed_times: bool = False) -> "ReadOptions":
 
 
 def fold_options(args: Namespace, layout: "Layout") -> Options:
-    from ewabeam.columns import check_names
+    from ewabeam.core.columns import check_names
 
     columns = {
         "key": layout.key,

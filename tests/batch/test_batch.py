@@ -18,9 +18,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from ewabeam import ordering, smooth
+from ewabeam import smooth
+from ewabeam.core import ordering
 from ewabeam_jobs.cli import main
-from ewabeam_jobs.writing import output
+from ewabeam_jobs.connectors.files import batch_output as output
 from reference import ALL_STATS, random_splits, random_table, shuffled
 
 FLAGS = ["--key", "sensor", "--value", "temp"]

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 from ewabeam_jobs.cli import main
-from ewabeam_jobs.reading import limits
+from ewabeam_jobs.formats import limits
 from ewabeam_jobs.report import page, sketches
 
 

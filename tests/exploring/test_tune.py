@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from ewabeam_jobs.cli import main
-from ewabeam_jobs.tuning.job import BETAS
+from ewabeam_jobs.tune.job import BETAS
 
 
 def walk(key, step, rows, seed):

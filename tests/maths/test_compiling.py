@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ewabeam import hashing
+from ewabeam.core import hashing
 
 SCRIPT = """
 import sys
 import numpy as np
-from ewabeam.compiling import kernel, step
+from ewabeam.core.compiling import kernel, step
 
 @step
 def scaled(x):
@@ -62,7 +62,7 @@ def test_no_job_loads_numba_a_second_time(job, tmp_path):
             [*command, "--key=sensor", "--value=temp"], cwd=tmp_path, capture_output=True, text=True
         )
     assert done.returncode == 0
-    assert "ewabeam.compiling" in done.stderr
+    assert "ewabeam.core.compiling" in done.stderr
     assert " numba\n" not in done.stderr
 
 

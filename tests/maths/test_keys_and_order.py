@@ -4,9 +4,9 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from ewabeam import ordering
-from ewabeam.columns import TIME
-from ewabeam.keys import KeyIndex, buckets_of, key_bytes
+from ewabeam.core import ordering
+from ewabeam.core.columns import TIME
+from ewabeam.core.keys import KeyIndex, buckets_of, key_bytes
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -5,9 +5,9 @@ from datetime import timedelta
 import pytest
 
 from ewabeam import UsageError
+from ewabeam.core.plan import plan_for
 from ewabeam.durations import parse_duration
 from ewabeam.options import AVERAGE_OPTIONS, Options
-from ewabeam.plan import plan_for
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 import pytest
 
-from ewabeam_jobs.reading import limits
+from ewabeam_jobs.formats import limits
 
 
 @pytest.fixture

@@ -7,9 +7,12 @@ from zoneinfo import ZoneInfo
 import pyarrow.parquet as pq
 import pytest
 
-from ewabeam.columns import TIME
+from ewabeam.core.columns import TIME
 from ewabeam_jobs.cli import main
-from ewabeam_jobs.reading import ClockChanges, find_files, pieces, read_piece
+from ewabeam_jobs.formats.files import find_files
+from ewabeam_jobs.reading.clock_changes import ClockChanges
+from ewabeam_jobs.reading.pieces import pieces
+from ewabeam_jobs.reading.reader import read_piece
 from reading.tools import nanos, read
 
 INSTANTS = [datetime(2025, 10, 25, 23, tzinfo=UTC) + timedelta(minutes=10 * n) for n in range(24)]

@@ -5,9 +5,10 @@ import pyarrow as pa
 import pytest
 
 from ewabeam.errors import DataError, UsageError
-from ewabeam_jobs.reading import NoRows, delimited
-from ewabeam_jobs.reading.blocks import Block, Position
-from ewabeam_jobs.reading.dialect import Dialect
+from ewabeam_jobs.formats import delimited
+from ewabeam_jobs.formats.blocks import Block, Position
+from ewabeam_jobs.formats.dialect import Dialect
+from ewabeam_jobs.formats.rows import NoRows
 from reading.tools import nanos, read
 
 TIMES = [nanos(f"2024-03-{day} 10:00") for day in (13, 14, 15)]

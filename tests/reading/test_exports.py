@@ -12,9 +12,9 @@ import pyarrow as pa
 import pytest
 
 from ewabeam.errors import DataError
-from ewabeam_jobs.reading.texts import text_array, trimmed
-from ewabeam_jobs.reading.time_patterns import parse_pattern
-from ewabeam_jobs.reading.times import TimeFormat, parse_times
+from ewabeam_jobs.formats.texts import text_array, trimmed
+from ewabeam_jobs.formats.times.parsing import TimeFormat, parse_times
+from ewabeam_jobs.formats.times.patterns import parse_pattern
 from reading.tools import nanos, read
 
 MARCH = "2024-03-15 13:05"

@@ -11,7 +11,10 @@ import pytest
 
 from ewabeam.errors import DataError, UsageError
 from ewabeam_jobs import reading
-from ewabeam_jobs.reading import ReadOptions, Stretch, find_files, limits, tables
+from ewabeam_jobs.formats import limits, tables
+from ewabeam_jobs.formats.files import find_files
+from ewabeam_jobs.formats.options import ReadOptions
+from ewabeam_jobs.reading.pieces import Stretch
 from reading.tools import Result, nanos, read
 
 TABLE = pa.table({"k": ["a", "b"] * 50, "v": [n / 2 for n in range(100)]})

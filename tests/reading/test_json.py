@@ -4,8 +4,8 @@ import random
 import pytest
 
 from ewabeam.errors import DataError
-from ewabeam_jobs.reading import json_lines
-from ewabeam_jobs.reading.blocks import START, Block
+from ewabeam_jobs.formats import json_lines
+from ewabeam_jobs.formats.blocks import START, Block
 from reading.tools import nanos, read
 
 RECORDS = [{"ts": f"2024-03-{day}", "id": 7, "temp": day + 0.5} for day in (13, 14, 15)]

@@ -4,7 +4,7 @@ import json
 import pytest
 
 from ewabeam.errors import DataError
-from ewabeam_jobs.reading import limits
+from ewabeam_jobs.formats import limits
 from reading.tools import read
 
 

@@ -3,7 +3,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from ewabeam.errors import DataError, UsageError
-from ewabeam_jobs.reading import find_files, read_files
+from ewabeam_jobs.formats.files import find_files
+from ewabeam_jobs.reading.reader import read_files
 from reading.tools import Result, read
 
 

@@ -5,14 +5,10 @@ from itertools import pairwise
 import pytest
 
 from ewabeam.errors import UsageError
-from ewabeam_jobs.reading import (
-    NoRows,
-    ReadOptions,
-    TextStream,
-    limits,
-    read_messages,
-    survey_messages,
-)
+from ewabeam_jobs.formats import limits
+from ewabeam_jobs.formats.options import ReadOptions
+from ewabeam_jobs.formats.rows import NoRows
+from ewabeam_jobs.reading.streams import TextStream, read_messages, survey_messages
 from reading.tools import Result, nanos, read
 
 

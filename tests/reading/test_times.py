@@ -8,10 +8,14 @@ import pyarrow.parquet as pq
 import pytest
 
 from ewabeam.errors import DataError, EwabeamError, UsageError
-from ewabeam_jobs.reading import Layout, ReadOptions, find_files, read_files, survey
-from ewabeam_jobs.reading.texts import text_array
-from ewabeam_jobs.reading.time_patterns import FAMILIES
-from ewabeam_jobs.reading.times import TimeFormat, parse_times
+from ewabeam_jobs.formats.files import find_files
+from ewabeam_jobs.formats.layout import Layout
+from ewabeam_jobs.formats.options import ReadOptions
+from ewabeam_jobs.formats.texts import text_array
+from ewabeam_jobs.formats.times.parsing import TimeFormat, parse_times
+from ewabeam_jobs.formats.times.patterns import FAMILIES
+from ewabeam_jobs.inference.roles import survey
+from ewabeam_jobs.reading.reader import read_files
 from reading.tools import Result, nanos, read
 
 NOON = "2024-03-15 13:05:09"

@@ -2,8 +2,12 @@ from datetime import UTC, datetime, timedelta
 
 import pyarrow as pa
 
-from ewabeam.columns import TIME
-from ewabeam_jobs.reading import Checks, ReadOptions, find_files, read_files, survey
+from ewabeam.core.columns import TIME
+from ewabeam_jobs.formats.files import find_files
+from ewabeam_jobs.formats.options import ReadOptions
+from ewabeam_jobs.inference.checks import Checks
+from ewabeam_jobs.inference.roles import survey
+from ewabeam_jobs.reading.reader import read_files
 
 
 def nanos(time):

@@ -5,7 +5,7 @@ import pytest
 
 from ewabeam.errors import UsageError
 from ewabeam_jobs.cli import main
-from ewabeam_jobs.sources.addresses import parse_address
+from ewabeam_jobs.connectors.addresses import parse_address
 
 
 @pytest.mark.parametrize(

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from ewabeam.store import Store
-from ewabeam_jobs.sinks import folder
+from ewabeam.state.store import Store
+from ewabeam_jobs.connectors.files import sink as folder
 from resuming.jobs import COLUMNS, append, batch_of, bits, etl, readings, rejects, rows_in
 
 ROWS = readings(100)

@@ -12,10 +12,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from ewabeam_jobs.cli import main
-from ewabeam_jobs.reading import limits
-from ewabeam_jobs.resuming import attempt
-from ewabeam_jobs.sinks import folder as folder_sink
-from ewabeam_jobs.sources import folder as folder_source
+from ewabeam_jobs.connectors.files import sink as folder_sink
+from ewabeam_jobs.connectors.files import source as folder_source
+from ewabeam_jobs.formats import limits
+from ewabeam_jobs.local import attempt
 from resuming.jobs import (
     COLUMNS,
     HEADER,

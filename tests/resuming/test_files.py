@@ -12,7 +12,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from ewabeam_jobs.cli import main
-from ewabeam_jobs.sources import folder, watch
+from ewabeam_jobs.connectors.files import source as folder
+from ewabeam_jobs.connectors.files import watch
 from resuming.jobs import HEADER, append, batch_of, bits, etl, lines, readings, rejects, rows_in
 
 ROWS = readings(200)

@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from ewabeam_jobs.cli import main
-from ewabeam_jobs.sinks import kafka as kafka_sink
-from ewabeam_jobs.sources import kafka as kafka_source
-from ewabeam_jobs.sources.addresses import parse_address
+from ewabeam_jobs.connectors.addresses import parse_address
+from ewabeam_jobs.connectors.kafka import consumer as kafka_source
+from ewabeam_jobs.connectors.kafka import sink as kafka_sink
 from resuming.jobs import (
     COLUMNS,
     append,

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from ewabeam.store import Store
+from ewabeam.state.store import Store
 from ewabeam_jobs.cli import main
-from ewabeam_jobs.reading.options import ReadOptions
+from ewabeam_jobs.connectors.stdio.source import StdinSource
+from ewabeam_jobs.formats.options import ReadOptions
 from ewabeam_jobs.reading.streams import survey_messages
-from ewabeam_jobs.sources.stdin import StdinSource
 from resuming.jobs import (
     COLUMNS,
     HEADER,
@@ -128,7 +128,7 @@ def test_a_key_whose_row_waits_does_not_expire(monkeypatch):
     times = [(0, "slow"), (3000, "slow"), (4000, "quick"), (5000, "quick")]
     rows = [row(n, second, key, n) for n, (second, key) in enumerate(times)]
     with trickling([(HEADER + lines(rows)).encode(), b""], monkeypatch):
-        monkeypatch.setattr("ewabeam_jobs.resuming.job._GATHER_SECONDS", 0)
+        monkeypatch.setattr("ewabeam_jobs.local.stream._GATHER_SECONDS", 0)
         assert stream("--wait", "10min", "--expire", "1h") == 0
     assert bits(rows_in()) == batch_of(rows)
 

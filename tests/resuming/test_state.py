@@ -12,7 +12,7 @@ import pytest
 
 import ewabeam
 from ewabeam_jobs.cli import main
-from ewabeam_jobs.sinks import folder
+from ewabeam_jobs.connectors.files import sink as folder
 from resuming.jobs import (
     COLUMNS,
     append,

@@ -12,10 +12,11 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from ewabeam.columns import TIME
-from ewabeam.store import Store
+from ewabeam.core.columns import TIME
+from ewabeam.state.store import Store
 from ewabeam_jobs.cli import main
-from ewabeam_jobs.resuming import holding, status
+from ewabeam_jobs.local import status
+from ewabeam_jobs.local import waiting as holding
 from ewabeam_jobs.summary import Summary
 from resuming.jobs import (
     EPOCH,

@@ -9,7 +9,7 @@ from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.runners.portability import portable_runner
 
 import ewabeam
-from ewabeam_jobs.cluster.runners import launch
+from ewabeam_jobs.flink.launch import launch
 from runners import user_pipeline
 from runners.user_pipeline import STEPS, WINDOW_SECONDS, readings
 

@@ -9,10 +9,10 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 
-from ewabeam.store import load_series, records_of
+from ewabeam.state.store import load_series, records_of
 from ewabeam_jobs.cli import main
-from ewabeam_jobs.cluster import batch as on_cluster
-from ewabeam_jobs.cluster import batch_steps
+from ewabeam_jobs.flink import batch as on_cluster
+from ewabeam_jobs.flink import batch_steps
 from reference import random_table
 from runners.tools import FLAGS, read
 from servers.process import free_port

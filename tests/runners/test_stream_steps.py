@@ -10,9 +10,9 @@ import pytest
 
 from ewabeam.beam.timers import cell_spans
 from ewabeam.options import Options
-from ewabeam_jobs.cluster import stream_sink
-from ewabeam_jobs.cluster.stream_folder import StreamFolder
-from ewabeam_jobs.cluster.watermark import CELL, NOTHING, Watermark
+from ewabeam_jobs.flink import stream_sink
+from ewabeam_jobs.flink.stream_folder import StreamFolder
+from ewabeam_jobs.flink.watermark import CELL, NOTHING, Watermark
 
 READERS = {
     "parquet": pd.read_parquet,

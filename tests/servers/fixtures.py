@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from ewabeam_jobs.cluster.java import runner_jar
+from ewabeam_jobs.flink.java import runner_jar
 from servers.flink import Flink
 from servers.kafka import Kafka
 from servers.mosquitto import Mosquitto

@@ -2,9 +2,9 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
-from ewabeam_jobs.cluster.java import loopback_command, runner_jar
-from ewabeam_jobs.cluster.jobserver import job_server
-from ewabeam_jobs.cluster.rest import ENDED, Master, Unreachable
+from ewabeam_jobs.flink.java import loopback_command, runner_jar
+from ewabeam_jobs.flink.jobserver import job_server
+from ewabeam_jobs.flink.rest import ENDED, Master, Unreachable
 from servers.process import HOST, QUICK_JVM, NotInstalled, Server, free_port, installed, program
 
 # What Flink's start scripts would work out from the size of a process.

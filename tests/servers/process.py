@@ -7,8 +7,8 @@ import subprocess
 import time
 from pathlib import Path
 
-from ewabeam_jobs.cluster.java import LOOPBACK as HOST
-from ewabeam_jobs.cluster.java import cache_folder, free_port
+from ewabeam_jobs.flink.java import LOOPBACK as HOST
+from ewabeam_jobs.flink.java import cache_folder, free_port
 
 IPV4_JVM = ["-Djava.net.preferIPv4Stack=true"]
 # These JVMs live for seconds on few cores: the optimizing compiler would cost more than it gains.

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ewabeam.arrays import Numbers, nans, to_arrow
-from ewabeam.columns import NEVER, is_number
+from ewabeam.core.arrays import Numbers, nans, to_arrow
+from ewabeam.core.columns import NEVER, is_number
 from ewabeam.errors import DataError, UsageError
 
 

@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from ewabeam.arrays import Numbers, one_array, to_arrow, to_numpy
-from ewabeam.columns import (
+from ewabeam.core.arrays import Numbers, one_array, to_arrow, to_numpy
+from ewabeam.core.columns import (
     KEY,
     LATE,
     TIME,
@@ -18,13 +18,13 @@ from ewabeam.columns import (
     unfit_rows,
     with_time,
 )
+from ewabeam.core.keys import coded, key_bytes
+from ewabeam.core.ordering import time_order
+from ewabeam.core.series import SeriesTable, Stats, stat_columns
+from ewabeam.core.threads import map_ahead
 from ewabeam.errors import DataError, UsageError
 from ewabeam.frames import frame_of
-from ewabeam.keys import coded, key_bytes
 from ewabeam.options import Options
-from ewabeam.ordering import time_order
-from ewabeam.series import SeriesTable, Stats, stat_columns
-from ewabeam.threads import map_ahead
 
 Table = TypeVar("Table")
 _CHUNK_ROWS = 1 << 18
@@ -60,7 +60,7 @@ class Smoother:
     @classmethod
     def load(cls, path: str | os.PathLike[str], *, late: str = "error") -> "Smoother":
         """Go on from a state folder that `save` or a job wrote, with the options that it holds."""
-        from ewabeam.store import load_series
+        from ewabeam.state.store import load_series
 
         smoother = cls(late=late)
         smoother._series = load_series(path)
@@ -68,7 +68,7 @@ class Smoother:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write every key's state and the options to the folder `path`."""
-        from ewabeam.store import save_series
+        from ewabeam.state.store import save_series
 
         save_series(path, self._series)
 

@@ -22,6 +22,6 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> Summary:
-    from ewabeam_jobs.batch import run_batch
+    from ewabeam_jobs.local.batch import run_batch
 
     return run_batch(args)

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 
 from ewabeam.errors import UsageError
-from ewabeam_jobs.resuming.settings import Settings, add_resuming_flags
+from ewabeam_jobs.settings import Settings, add_resuming_flags
 from ewabeam_jobs.stopping import Stop
 from ewabeam_jobs.summary import Summary
 
@@ -25,6 +25,6 @@ def run(args: Namespace) -> Summary:
     if args.runner != "local":
         raise UsageError("etl runs on the local runner; on a cluster, use batch or stream")
     with (stop := Stop()).on_signals():
-        from ewabeam_jobs.resuming.job import run_job
+        from ewabeam_jobs.local.stream import run_job
 
         return run_job(args, settings, stop)

@@ -27,7 +27,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    from ewabeam.store import Store
+    from ewabeam.state.store import Store
     from ewabeam_jobs.writing import open_writer
 
     folder = Path(args.folder).expanduser()
@@ -46,9 +46,9 @@ def run(args: Namespace) -> None:
 def _forget(folder: Path, texts: list[str], columns: int) -> None:
     import csv
 
-    from ewabeam.keys import SEPARATOR
-    from ewabeam.store import Store
-    from ewabeam_jobs.sinks.commit import forget
+    from ewabeam.core.keys import SEPARATOR
+    from ewabeam.state.store import Store
+    from ewabeam_jobs.connectors.commit import forget
 
     rows = csv.reader(texts) if columns > 1 else ([text] for text in texts)
     keys = [SEPARATOR.join(part.encode(errors="replace") for part in row) for row in rows]

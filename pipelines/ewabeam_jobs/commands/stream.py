@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from importlib import import_module
 
-from ewabeam_jobs.resuming.settings import Settings, add_resuming_flags
+from ewabeam_jobs.settings import Settings, add_resuming_flags
 from ewabeam_jobs.stopping import Stop
 from ewabeam_jobs.summary import Summary
 
@@ -29,10 +29,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> Summary | None:
     if args.runner != "local":
-        summary: Summary | None = import_module("ewabeam_jobs.cluster.stream").run(args)
+        summary: Summary | None = import_module("ewabeam_jobs.flink.stream").run(args)
         return summary
     settings = Settings.of(args)
     with (stop := Stop()).on_signals():
-        from ewabeam_jobs.resuming.job import run_job
+        from ewabeam_jobs.local.stream import run_job
 
         return run_job(args, settings, stop)

@@ -30,6 +30,6 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> Summary:
-    from ewabeam_jobs.tuning.job import run_tune
+    from ewabeam_jobs.tune.job import run_tune
 
     return run_tune(args)

@@ -12,14 +12,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ewabeam.arrays import Numbers, to_numpy
-from ewabeam.columns import TIME
+from ewabeam.core.arrays import Numbers, to_numpy
+from ewabeam.core.columns import TIME
 from ewabeam.errors import DataError
-from ewabeam_jobs.reading.convert import to_rows
-from ewabeam_jobs.reading.files import InputFile, absolute_file
-from ewabeam_jobs.reading.layout import Layout
-from ewabeam_jobs.reading.splitting import Stretch, tasks_of, whole_piece
-from ewabeam_jobs.reading.zones import ONE_CHANGE, RepeatedHour
+from ewabeam_jobs.formats.convert import to_rows
+from ewabeam_jobs.formats.files import InputFile, absolute_file
+from ewabeam_jobs.formats.layout import Layout
+from ewabeam_jobs.formats.times.zones import ONE_CHANGE, RepeatedHour
+from ewabeam_jobs.reading.pieces import Stretch, tasks_of, whole_piece
 
 
 class _Repeated(NamedTuple):

@@ -8,14 +8,14 @@ import re
 from typing import Any, TypeAlias
 
 from ewabeam.errors import DataError
-from ewabeam_jobs.reading import delimited, json_lines, limits
-from ewabeam_jobs.reading.blocks import Block, Position, cut_blocks, is_garbled
-from ewabeam_jobs.reading.dialect import SPACES, Dialect, split_line
-from ewabeam_jobs.reading.json_lines import JsonShape
-from ewabeam_jobs.reading.layout import Layout
-from ewabeam_jobs.reading.options import ReadOptions
-from ewabeam_jobs.reading.rows import Cells, NoRows
-from ewabeam_jobs.reading.sniffing import sniff
+from ewabeam_jobs.formats import delimited, json_lines, limits
+from ewabeam_jobs.formats.blocks import Block, Position, cut_blocks, is_garbled
+from ewabeam_jobs.formats.dialect import SPACES, Dialect, split_line
+from ewabeam_jobs.formats.json_lines import JsonShape
+from ewabeam_jobs.formats.layout import Layout
+from ewabeam_jobs.formats.options import ReadOptions
+from ewabeam_jobs.formats.rows import Cells, NoRows
+from ewabeam_jobs.inference.dialect import sniff
 
 Form: TypeAlias = Dialect | JsonShape
 

@@ -9,15 +9,15 @@ from threading import Lock
 import numpy as np
 import pyarrow as pa
 
-from ewabeam.arrays import Numbers
-from ewabeam.threads import ahead, map_ahead
-from ewabeam_jobs.reading import limits
+from ewabeam.core.arrays import Numbers
+from ewabeam.core.threads import ahead, map_ahead
+from ewabeam_jobs.formats import limits
+from ewabeam_jobs.formats.convert import to_rows, to_rows_together
+from ewabeam_jobs.formats.files import InputFile
+from ewabeam_jobs.formats.layout import Layout
+from ewabeam_jobs.formats.rows import Cells, NoRows, Rows, gathered, joined
 from ewabeam_jobs.reading.clock_changes import ClockChanges
-from ewabeam_jobs.reading.convert import to_rows, to_rows_together
-from ewabeam_jobs.reading.files import InputFile
-from ewabeam_jobs.reading.layout import Layout
-from ewabeam_jobs.reading.rows import Cells, NoRows, Rows, gathered, joined
-from ewabeam_jobs.reading.splitting import Piece, Stretch, Task, tasks_of, whole_piece
+from ewabeam_jobs.reading.pieces import Piece, Stretch, Task, tasks_of, whole_piece
 
 _MOST_THREADS = 6
 _MOST_TOGETHER, _BYTES_TOGETHER = 64, 5 * limits.MIB  # files that one thread reads in a row

@@ -9,16 +9,16 @@ import numpy as np
 import pyarrow as pa
 
 from ewabeam.errors import DataError
-from ewabeam_jobs.reading import limits, tables
-from ewabeam_jobs.reading.blocks import Block, Position
-from ewabeam_jobs.reading.dialect import Dialect
-from ewabeam_jobs.reading.files import InputFile, blaming, folder_columns, open_file
+from ewabeam_jobs.formats import limits, tables
+from ewabeam_jobs.formats.blocks import Block, Position
+from ewabeam_jobs.formats.dialect import Dialect
+from ewabeam_jobs.formats.files import InputFile, blaming, folder_columns, open_file
+from ewabeam_jobs.formats.json_lines import JsonShape, find_shape, parse_record
+from ewabeam_jobs.formats.options import ReadOptions
+from ewabeam_jobs.formats.rows import Cells, NoRows
+from ewabeam_jobs.formats.texts import folded
 from ewabeam_jobs.reading.forms import cells_of
-from ewabeam_jobs.reading.json_lines import JsonShape, find_shape, parse_record
-from ewabeam_jobs.reading.options import ReadOptions
-from ewabeam_jobs.reading.rows import Cells, NoRows
-from ewabeam_jobs.reading.splitting import Piece, Stretch, blocks_of, tasks_of, whole_piece
-from ewabeam_jobs.reading.texts import folded
+from ewabeam_jobs.reading.pieces import Piece, Stretch, blocks_of, tasks_of, whole_piece
 
 _FILES = 8
 _PROBES = 12

@@ -9,22 +9,22 @@ from functools import lru_cache
 import numpy as np
 import pyarrow as pa
 
-from ewabeam.arrays import Numbers, to_arrow, to_mask
+from ewabeam.core.arrays import Numbers, to_arrow, to_mask
 from ewabeam.errors import UsageError
-from ewabeam_jobs.reading import json_lines, limits
-from ewabeam_jobs.reading.blocks import Block, Position, whole_rows_end
-from ewabeam_jobs.reading.convert import AreLater, to_rows
-from ewabeam_jobs.reading.dialect import Dialect
+from ewabeam_jobs.formats import json_lines, limits
+from ewabeam_jobs.formats.blocks import Block, Position, whole_rows_end
+from ewabeam_jobs.formats.convert import AreLater, to_rows
+from ewabeam_jobs.formats.dialect import Dialect
+from ewabeam_jobs.formats.json_lines import Field, JsonShape
+from ewabeam_jobs.formats.layout import Layout
+from ewabeam_jobs.formats.options import ReadOptions
+from ewabeam_jobs.formats.rows import Cells, NoRows, Reject, Rows, joined
+from ewabeam_jobs.formats.texts import folded, text_array
+from ewabeam_jobs.formats.times.zones import RepeatedHour
+from ewabeam_jobs.inference.roles import survey_sample
+from ewabeam_jobs.inference.time_format import AmbiguousTimes
 from ewabeam_jobs.reading.forms import Form, cells_of, find_form, newline_of, quoting_delimiter
-from ewabeam_jobs.reading.json_lines import Field, JsonShape
-from ewabeam_jobs.reading.layout import Layout
-from ewabeam_jobs.reading.options import ReadOptions
-from ewabeam_jobs.reading.rows import Cells, NoRows, Reject, Rows, joined
 from ewabeam_jobs.reading.sampling import Sample, shape_of
-from ewabeam_jobs.reading.surveying import survey_sample
-from ewabeam_jobs.reading.texts import folded, text_array
-from ewabeam_jobs.reading.time_survey import AmbiguousTimes
-from ewabeam_jobs.reading.zones import RepeatedHour
 
 _SAMPLED_MESSAGES = 2000
 _CAREFUL_MESSAGES = 256  # how many a bad one sends down the slow path

@@ -15,15 +15,15 @@ from ewabeam.decay import Decay
 from ewabeam.durations import UNIT_NANOS
 from ewabeam.errors import UsageError
 from ewabeam_jobs import console
-from ewabeam_jobs.exploring import Explored, flag_of, memory_of, surveyed
-from ewabeam_jobs.folding import FileFold
-from ewabeam_jobs.reading import InputFile, Layout
-from ewabeam_jobs.reading.files import is_url
-from ewabeam_jobs.reading.options import TIME_UNITS
+from ewabeam_jobs.connectors.files.batch_output import Output
+from ewabeam_jobs.decay_trials import Explored, flag_of, memory_of, surveyed
+from ewabeam_jobs.formats.files import InputFile, is_url
+from ewabeam_jobs.formats.layout import Layout
+from ewabeam_jobs.formats.options import TIME_UNITS
+from ewabeam_jobs.local.file_fold import FileFold
 from ewabeam_jobs.report.page import page
 from ewabeam_jobs.report.pictures import Pictures, clipped
 from ewabeam_jobs.report.sketches import Sketches
-from ewabeam_jobs.writing.output import Output
 
 BETAS = (0.5, 0.9, 0.98)
 MOST_DECAYS = 6

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from ewabeam.arrays import Numbers, to_arrow
-from ewabeam.columns import readings
+from ewabeam.core.arrays import Numbers, to_arrow
+from ewabeam.core.columns import readings
+from ewabeam.core.series import SeriesTable
 from ewabeam.decay import Decay, parse_decay
 from ewabeam.errors import DataError
 from ewabeam.options import Options
-from ewabeam.series import SeriesTable
-from ewabeam_jobs.report import gathering
+from ewabeam_jobs.report import summaries
 from ewabeam_jobs.report.sketches import FEWEST_CELLS, Sketch, Sketches
 
 FEATURED = 30  # so many of the most surprising series get finer pictures
@@ -61,16 +61,16 @@ class Pictures:
         figures = sketch.figures[slot]
         cells, stride = _merged(sketch.cells[slot, : ((count - 1) >> shift) + 1], 1 << shift, room)
         head = sketch.heads[slot, : min(count, room)]
-        columns = cells.T[gathering.LOW + (stride == 1) :]
+        columns = cells.T[summaries.LOW + (stride == 1) :]
         digits = _digits(columns[0])
         shown = _rounded(columns, digits)
         if featured:
             shown[: 1 + (stride > 1)] = columns[: 1 + (stride > 1)]
         kept = sketch.surprises[slot]
-        kept = kept[np.argsort(-kept[:, gathering.SIZE])[: np.count_nonzero(kept[:, 0])]]
+        kept = kept[np.argsort(-kept[:, summaries.SIZE])[: np.count_nonzero(kept[:, 0])]]
         if not featured:
             kept = kept[: max(room // 10, 1)]
-        sums = figures[[gathering.MISSES, *range(gathering.SQUARES, len(figures))]]
+        sums = figures[[summaries.MISSES, *range(summaries.SQUARES, len(figures))]]
         misses = sums / compared if compared else sums * np.nan
         misses[1:] **= 0.5
         return {
@@ -80,13 +80,13 @@ class Pictures:
             "missing": missing,
             "stride": stride,
             "digits": digits,
-            "since": float(figures[gathering.FIRST_TIME]),
-            "times": cells[:, gathering.LAST_TIME].copy(),
+            "since": float(figures[summaries.FIRST_TIME]),
+            "times": cells[:, summaries.LAST_TIME].copy(),
             "cells": shown,  # the readings, or their least and greatest; each average; the mean
             "head": _rounded(head.T, digits) if stride > 1 else None,
             "start": _rounded(start[:, : len(head)], digits),
             "misses": _rounded(misses, 4),  # the judge's mean error, and each decay's rms error
-            "surprises": kept[:, gathering.TIME :].copy(),
+            "surprises": kept[:, summaries.TIME :].copy(),
         }
 
 
@@ -97,10 +97,10 @@ def clipped(text: str, length: int = 300) -> str:
 
 def _scores(sketch: Sketch) -> Numbers:
     """Each key's largest miss over its mean miss, or -1 where it has no reading."""
-    largest = sketch.surprises[:, :, gathering.SIZE].max(axis=1)
+    largest = sketch.surprises[:, :, summaries.SIZE].max(axis=1)
     with np.errstate(all="ignore"):
-        ratio = largest / sketch.figures[:, gathering.MISSES] * sketch.counts[:, gathering.COMPARED]
-    return np.where(sketch.counts[:, gathering.READINGS], np.nan_to_num(ratio), -1)
+        ratio = largest / sketch.figures[:, summaries.MISSES] * sketch.counts[:, summaries.COMPARED]
+    return np.where(sketch.counts[:, summaries.READINGS], np.nan_to_num(ratio), -1)
 
 
 def _starts(heads: Numbers, decay: Decay) -> Numbers:
@@ -119,8 +119,8 @@ def _merged(cells: Numbers, stride: int, room: int) -> tuple[Numbers, int]:
         return cells, stride
     firsts = np.arange(0, len(cells), factor)
     merged = cells[np.minimum(firsts + factor, len(cells)) - 1]
-    merged[:, gathering.LOW] = np.minimum.reduceat(cells[:, gathering.LOW], firsts)
-    merged[:, gathering.HIGH] = np.maximum.reduceat(cells[:, gathering.HIGH], firsts)
+    merged[:, summaries.LOW] = np.minimum.reduceat(cells[:, summaries.LOW], firsts)
+    merged[:, summaries.HIGH] = np.maximum.reduceat(cells[:, summaries.HIGH], firsts)
     return merged, stride * factor
 
 

@@ -9,13 +9,13 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from ewabeam.arrays import Numbers, empty, to_numpy
-from ewabeam.columns import TIME, readings
+from ewabeam.core.arrays import Numbers, empty, to_numpy
+from ewabeam.core.columns import TIME, readings
+from ewabeam.core.keys import KeyIndex, key_bytes
 from ewabeam.errors import unknown
-from ewabeam.keys import KeyIndex, key_bytes
 from ewabeam.options import Options
-from ewabeam_jobs.exploring import key_text, stat_numbers
-from ewabeam_jobs.report import gathering
+from ewabeam_jobs.decay_trials import key_text, stat_numbers
+from ewabeam_jobs.report import summaries
 
 ALL_CELLS = 1 << 21
 MOST_CELLS, FEWEST_CELLS = 1 << 16, 8  # for one key
@@ -28,11 +28,11 @@ class Sketch:
 
     def __init__(self, value: str, decays: int) -> None:
         self.value = value
-        self.counts = np.zeros((0, gathering.COUNTS), np.int64)
-        self.figures = np.zeros((0, gathering.SQUARES + decays))
-        self.cells = np.zeros((0, MOST_CELLS, gathering.LINES + decays + 1))
+        self.counts = np.zeros((0, summaries.COUNTS), np.int64)
+        self.figures = np.zeros((0, summaries.SQUARES + decays))
+        self.cells = np.zeros((0, MOST_CELLS, summaries.LINES + decays + 1))
         self.heads = np.zeros((0, HEAD_READINGS, 1 + decays))  # the first readings, one by one
-        self.surprises = np.zeros((0, SURPRISES, gathering.SURPRISE))
+        self.surprises = np.zeros((0, SURPRISES, summaries.SURPRISE))
 
     def grow(self, keys: int, room: int) -> None:
         def grown(old: Numbers) -> Numbers:
@@ -40,7 +40,7 @@ class Sketch:
             new[: len(old)] = old
             return new
 
-        gathering.shrink(self.counts, self.cells, room)
+        summaries.shrink(self.counts, self.cells, room)
         self.cells, self.heads = grown(self.cells[:, :room]), grown(self.heads[:, :room])
         self.counts, self.figures = grown(self.counts), grown(self.figures)
         self.surprises = grown(self.surprises)
@@ -72,7 +72,7 @@ class Sketches:
         if self.options.time is not None:
             times = to_numpy(batch.column(TIME), np.int64) / self._time_unit_nanos
         for sketch in self.columns:
-            gathering.gather(
+            summaries.gather(
                 slots,
                 times,
                 readings(batch, sketch.value),

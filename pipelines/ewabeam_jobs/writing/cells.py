@@ -8,9 +8,9 @@ import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ewabeam.arrays import Numbers, binary_parts, from_bytes, to_arrow, to_numpy
-from ewabeam.columns import is_text
-from ewabeam_jobs.scanning import count_of, mark_starts, number_cells
+from ewabeam.core.arrays import Numbers, binary_parts, from_bytes, to_arrow, to_numpy
+from ewabeam.core.columns import is_text
+from ewabeam_jobs.formats.fast_text.delimiters import count_of, mark_starts, number_cells
 
 _FORMULA_STARTS = np.array([byte in b"=+-@\t\r" for byte in range(256)])
 _PLAIN_NUMBER = r"^[+-][0-9., ]*([0-9][eE][+-]?[0-9]+)?%?$"

@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from ewabeam.arrays import one_array, to_numpy
-from ewabeam.columns import visible
-from ewabeam.dictionaries import compact
+from ewabeam.core.arrays import one_array, to_numpy
+from ewabeam.core.columns import visible
+from ewabeam.core.dictionaries import compact
 from ewabeam.options import Options, is_hidden
 
 _GROUP_ROWS = 1 << 20

@@ -9,12 +9,12 @@ from typing import IO
 import orjson
 import pyarrow as pa
 
-from ewabeam.arrays import binary_parts, from_bytes
-from ewabeam.columns import visible
+from ewabeam.core.arrays import binary_parts, from_bytes
+from ewabeam.core.columns import visible
+from ewabeam.core.threads import Pending
 from ewabeam.options import is_hidden
-from ewabeam.threads import Pending
+from ewabeam_jobs.formats.fast_text.lines import weave
 from ewabeam_jobs.writing.cells import csv_cells, json_cells
-from ewabeam_jobs.writing.weaving import weave
 
 _CHUNK_CELLS, _CHUNK_BYTES = 3 << 17, 8 << 20  # a few chunks are held as text at once
 _THREADS = 2  # orjson holds the GIL, so more would only wait

@@ -14,15 +14,15 @@ from apache_beam.runners.common import DoFnSignature
 from apache_beam.transforms.util import ReshufflePerKey
 from apache_beam.utils.timestamp import MIN_TIMESTAMP
 
-from ewabeam.arrays import Numbers, to_arrow
 from ewabeam.beam.fold import MILLISECOND, FoldBuckets, count
-from ewabeam.columns import ORDER, TIME, with_time
+from ewabeam.core.arrays import Numbers, to_arrow
+from ewabeam.core.columns import ORDER, TIME, with_time
+from ewabeam.core.keys import buckets_of, key_bytes
+from ewabeam.core.ordering import taken, time_order
+from ewabeam.core.series import Folded
 from ewabeam.durations import parse_duration
 from ewabeam.errors import DataError, UsageError
-from ewabeam.keys import buckets_of, key_bytes
 from ewabeam.options import Options
-from ewabeam.ordering import taken, time_order
-from ewabeam.series import Folded
 
 REJECTS = "rejects"
 CLUSTER_BUCKETS = 64
@@ -74,7 +74,7 @@ class SmoothingTransform(beam.PTransform):
         self._check_windows(pcoll.windowing.windowfn)
         seed = None
         if self._initial_state is not None:
-            from ewabeam.store import saved_seed
+            from ewabeam.state.store import saved_seed
 
             seed = saved_seed(self._initial_state, options)
         gathered = pcoll | "Gather" >> beam.ParDo(gather).with_outputs(REJECTS, main="batches")

@@ -8,7 +8,6 @@ import numpy as np
 import pyarrow as pa
 from apache_beam.utils import windowed_value
 
-from ewabeam.arrays import from_bytes, to_arrow
 from ewabeam.beam.base import (
     REJECTS,
     SmoothingTransform,
@@ -19,10 +18,11 @@ from ewabeam.beam.base import (
     with_time_and_order,
 )
 from ewabeam.beam.fold import STAMP, stamps
-from ewabeam.columns import LATE, TIME, check_names, readings, unfit_rows, visible
+from ewabeam.core.arrays import from_bytes, to_arrow
+from ewabeam.core.columns import LATE, TIME, check_names, readings, unfit_rows, visible
+from ewabeam.core.series import Folded
 from ewabeam.errors import DataError, UsageError, unknown
 from ewabeam.options import Options
-from ewabeam.series import Folded
 
 
 class SmoothBatches(SmoothingTransform):

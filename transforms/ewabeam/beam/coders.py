@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 from apache_beam import coders
 
-from ewabeam.arrays import to_arrow, to_mask, to_numpy
-from ewabeam.dictionaries import compact
+from ewabeam.beam.packing import packed, unpacked
+from ewabeam.core.arrays import to_arrow, to_mask, to_numpy
+from ewabeam.core.dictionaries import compact
+from ewabeam.core.series import Folded, SeriesTable
 from ewabeam.errors import StateError
 from ewabeam.options import Options
-from ewabeam.packing import packed, unpacked
-from ewabeam.series import Folded, SeriesTable
 
 _RECORDS_VERSION = 1
 

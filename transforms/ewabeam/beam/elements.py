@@ -11,7 +11,6 @@ import pyarrow as pa
 from apache_beam.utils import windowed_value
 from apache_beam.utils.timestamp import Timestamp
 
-from ewabeam.arrays import Numbers, from_bytes, to_arrow
 from ewabeam.beam.base import (
     REJECTS,
     SmoothingTransform,
@@ -21,10 +20,11 @@ from ewabeam.beam.base import (
 )
 from ewabeam.beam.fold import STAMP, stamps
 from ewabeam.beam.shapes import CARRIED, Pairs, Rows
-from ewabeam.columns import KEY, LATE, unfit_rows
+from ewabeam.core.arrays import Numbers, from_bytes, to_arrow
+from ewabeam.core.columns import KEY, LATE, unfit_rows
+from ewabeam.core.keys import key_bytes
+from ewabeam.core.series import Folded
 from ewabeam.errors import UsageError
-from ewabeam.keys import key_bytes
-from ewabeam.series import Folded
 
 _GATHERED_ROWS = 1 << 14
 

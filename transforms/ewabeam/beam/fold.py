@@ -16,14 +16,14 @@ from apache_beam.transforms import userstate
 from apache_beam.transforms.timeutil import TimeDomain
 from apache_beam.utils.timestamp import Timestamp
 
-from ewabeam.arrays import Numbers, concat, to_numpy
 from ewabeam.beam.coders import BatchCoder, RecordsCoder
 from ewabeam.beam.timers import cell_spans, set_holding
-from ewabeam.columns import ORDER
+from ewabeam.core.arrays import Numbers, concat, to_numpy
+from ewabeam.core.columns import ORDER
+from ewabeam.core.ordering import merged_batches, sorted_batches, taken, time_order
+from ewabeam.core.series import Folded, Seed, SeriesTable
 from ewabeam.errors import StateError
 from ewabeam.options import Options
-from ewabeam.ordering import merged_batches, sorted_batches, taken, time_order
-from ewabeam.series import Folded, Seed, SeriesTable
 
 STAMP = "__stamp__"  # each row's Beam timestamp in microseconds, which decides its release
 MILLISECOND = 1000

@@ -17,7 +17,7 @@ from apache_beam.typehints.row_type import RowTypeConstraint
 from apache_beam.utils.timestamp import Timestamp
 
 from ewabeam.beam.base import timed_options
-from ewabeam.columns import KEY, LATE, TIME, check_names, settled
+from ewabeam.core.columns import KEY, LATE, TIME, check_names, settled
 from ewabeam.errors import UsageError, unknown
 from ewabeam.options import Options
 

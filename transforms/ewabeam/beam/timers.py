@@ -8,7 +8,7 @@ from apache_beam.runners.worker.bundle_processor import OutputTimer
 from apache_beam.transforms.timeutil import TimeDomain
 from apache_beam.utils.timestamp import Timestamp
 
-from ewabeam.arrays import Numbers
+from ewabeam.core.arrays import Numbers
 
 _TIMERS_PER_BATCH = 16
 

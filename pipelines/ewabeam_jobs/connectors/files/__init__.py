@@ -1,0 +1,1 @@
+"""Files as a source, and folders of parts as a sink."""

@@ -1,0 +1,199 @@
+"""Where a batch job's output goes. It appears whole or not at all, and never harms an input."""
+
+import os
+import re
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+
+from ewabeam.errors import EwabeamError, UsageError
+from ewabeam.options import Options
+from ewabeam_jobs.formats.files import is_url
+from ewabeam_jobs.writing import Writer, open_writer
+
+MARKER = "_ewabeam"  # an empty file, which readers of the folder pass over
+_FORMATS = {".parquet": "parquet", ".csv": "csv", ".jsonl": "jsonl"}
+_OTHER_FILES = re.compile(r"\.(tsv|txt|json|ndjson|xlsx?|arrow|feather|pq|gz|zst)$", re.IGNORECASE)
+_OWN_PART = re.compile(r"part-[0-9-]+\.(parquet|csv|jsonl)")
+_PART_ROWS = 1 << 24
+
+
+@dataclass(frozen=True)
+class Output:
+    path: Path | None  # None for standard output
+    form: str
+    is_folder: bool
+    rejects: Path
+    rejects_named: bool  # by the user
+
+    @classmethod
+    def of(cls, output: str | None, form: str | None, rejects: str | None = None) -> "Output":
+        if output in (None, "-"):
+            if form == "parquet" and sys.stdout.isatty():
+                raise UsageError("Parquet is not for a terminal: name a file with -o")
+            return cls(
+                None, form or "csv", False, Path(rejects or "ewabeam.rejects.jsonl"), bool(rejects)
+            )
+        assert output is not None
+        if is_url(output):
+            raise UsageError(f"the output {output} must be a path on a mounted file system")
+        path = Path(os.path.abspath(os.path.expanduser(output)))
+        named = None if output.endswith(("/", os.sep)) else _FORMATS.get(path.suffix.lower())
+        if named and form not in (None, named):
+            raise UsageError(f"--format {form} does not fit the output {output}")
+        if _OTHER_FILES.search(output):
+            raise UsageError(
+                f"the output {output} must end in .parquet, .csv or .jsonl, or be a folder"
+            )
+        rejects_path = Path(rejects or f"{path}.rejects.jsonl")
+        return cls(path, named or form or "parquet", not named, rejects_path, bool(rejects))
+
+    def check(self, inputs: Iterable[str]) -> None:
+        """Refuse to write over an input, or over what ewabeam did not write."""
+        targets = [target for target in (self.path, self.rejects) if target and target.exists()]
+        if self.path and self.rejects.resolve().is_relative_to(self.path.resolve()):
+            raise UsageError(f"--rejects {self.rejects} must lie outside the output")
+        for name in inputs if targets else ():
+            for target in () if is_url(name) else targets:
+                if target.samefile(name) or target.resolve() in Path(name).resolve().parents:
+                    raise UsageError(f"the output {target} would replace the input {name}")
+        if self.rejects.is_dir():
+            raise UsageError(f"--rejects {self.rejects} is a folder; it must name a file")
+        if self.path is None or not self.path.exists():
+            return
+        if self.is_folder != self.path.is_dir():
+            kind = "a file, not a folder" if self.is_folder else "a folder, not a file"
+            raise UsageError(f"the output {self.path} is {kind}")
+        if self.is_folder:
+            self._check_folder(self.path)
+
+    @staticmethod
+    def _check_folder(folder: Path) -> None:
+        if os.path.ismount(folder) or folder.samefile("."):
+            raise UsageError(
+                f"the output {folder} cannot be swapped whole: name a folder inside it"
+            )
+        names = set(os.listdir(folder))
+        own = {name for name in names if _OWN_PART.fullmatch(name)} if MARKER in names else set()
+        for name in sorted(names - own - {MARKER}):
+            raise UsageError(
+                f"the output {folder} holds {name}, which no batch job of ewabeam wrote: "
+                "use a new or empty folder"
+            )
+
+    @contextmanager
+    def staged(self) -> Iterator["Draft"]:
+        """A draft that takes the output's place if the block ends well."""
+        place = self.path.resolve().parent if self.path and not _is_device(self.path) else None
+        try:
+            if place:
+                place.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(prefix=".ewabeam-", dir=place) as scratch:
+                draft = Draft(self, Path(scratch))
+                yield draft
+                draft.publish()
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            cause = os.strerror(error.errno) if error.errno else str(error)
+            raise EwabeamError(f"cannot write {self.path or 'the output'}: {cause}") from error
+
+
+class Draft:
+    """The output and the rejects, in a hidden folder beside where they will stand."""
+
+    def __init__(self, output: Output, scratch: Path) -> None:
+        self.output, self.scratch = output, scratch
+        self.path, self.rejects = scratch / "output", scratch / "rejects"
+        self.clear()
+
+    def clear(self) -> None:
+        self.rejects.write_bytes(b"")
+        if self.output.is_folder:
+            shutil.rmtree(self.path, ignore_errors=True)
+            self.path.mkdir()
+            (self.path / MARKER).touch()
+
+    @contextmanager
+    def writer(self, schema: pa.Schema, options: Options) -> Iterator[Writer]:
+        parts = _Parts(self, schema, options)
+        try:
+            yield parts
+        finally:
+            parts.close()
+
+    def publish(self) -> None:
+        target, rejects = self.output.path, self.output.rejects
+        if has_rejects := self.rejects.stat().st_size:
+            rejects.parent.mkdir(parents=True, exist_ok=True)
+            _put(self.rejects, rejects)
+        if target is None:
+            with self.path.open("rb") as draft:
+                shutil.copyfileobj(draft, sys.stdout.buffer)
+            sys.stdout.flush()
+        elif self.output.is_folder and target.exists():
+            target, old = target.resolve(), self.scratch / "old"
+            Output._check_folder(target)
+            target.rename(old)
+            try:
+                self.path.rename(target)
+            except BaseException:
+                old.rename(target)
+                raise
+        else:
+            _put(self.path, target)
+        if not has_rejects and rejects.is_file():  # they are an earlier run's
+            if self.output.rejects_named:
+                rejects.write_bytes(b"")
+            elif target:
+                rejects.unlink()
+
+
+def _is_device(path: Path) -> bool:
+    return path.exists() and not (path.is_file() or path.is_dir())
+
+
+def _put(draft: Path, target: Path) -> None:
+    if _is_device(target):
+        with draft.open("rb") as source, target.open("ab") as sink:
+            shutil.copyfileobj(source, sink)
+    else:
+        if target.is_file():
+            shutil.copymode(target, draft)
+        shutil.move(draft, target.resolve())
+
+
+class _Parts:
+    """Writes one file, or for a folder one part after another."""
+
+    def __init__(self, draft: Draft, schema: pa.Schema, options: Options) -> None:
+        self._draft, self._schema, self._options = draft, schema, options
+        self._open = ExitStack()
+        self._number = 0
+        self._start()
+
+    def write(self, batch: pa.RecordBatch) -> None:
+        if self._draft.output.is_folder and self._rows >= _PART_ROWS:
+            self.close()
+            self._number += 1
+            self._start()
+        self._writer.write(batch)
+        self._rows += len(batch)
+
+    def close(self) -> None:
+        self._open.close()
+
+    def _start(self) -> None:
+        path, output = self._draft.path, self._draft.output
+        if output.is_folder:
+            path /= f"part-{self._number:05}.{output.form}"
+        file = self._open.enter_context(pa.OSFile(str(path), "wb"))
+        self._writer = open_writer(output.form, file, self._schema, self._options)
+        self._open.callback(self._writer.close)
+        self._rows = 0

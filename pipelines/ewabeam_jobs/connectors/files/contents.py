@@ -1,0 +1,123 @@
+"""How much of a file has been read, in a form that knows the file again under any name.
+
+Content means the unpacked text, so a log that was rotated and compressed is still the same file.
+"""
+
+import os
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ewabeam.errors import DataError
+from ewabeam_jobs.formats.containers import container_of, open_text
+from ewabeam_jobs.formats.files import InputFile, blaming, is_url, open_file
+from ewabeam_jobs.formats.options import ReadOptions
+
+HEAD_BYTES = 1024
+_TAIL_BYTES = 32
+_BLOCK_BYTES = 1 << 20
+
+
+class Stamp(NamedTuple):
+    """What the file system says of a file. While it stays the same, the file is not opened."""
+
+    size: int
+    modified: int = 0
+    changed: int = 0
+    inode: int = 0
+
+    @classmethod
+    def of(cls, file: InputFile) -> "Stamp":
+        if is_url(file.path):
+            return cls(file.size)
+        stat = os.stat(file.path)
+        return cls(stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino)
+
+
+class Digest(NamedTuple):
+    """Stands for the first `length` bytes of a content."""
+
+    length: int = 0
+    lines: int = 0
+    crc: int = 0
+    head: int = 0
+    """The checksum of the first HEAD_BYTES alone, to look a content up by."""
+    tail: str = ""
+
+
+class Content:
+    def __init__(self, file: InputFile, options: ReadOptions) -> None:
+        self.file, self._options = file, options
+        self.container = container_of(file.path, options)
+        with self._open(0) as stream:
+            self.head: bytes = stream.read(HEAD_BYTES)
+
+    def has_head_of(self, digest: Digest) -> bool:
+        head = self.head[: digest.length]
+        return len(head) == min(digest.length, HEAD_BYTES) and zlib.crc32(head) == digest.head
+
+    def starts_with(self, digest: Digest, ends_only: bool = False) -> bool:
+        """`ends_only` spares reading a long plain text: it compares the first and last bytes."""
+        if not self.has_head_of(digest):
+            return False
+        if self.container.is_table and self.file.size != digest.length:
+            return False
+        if ends_only and self.container.is_plain and self.file.size >= digest.length:
+            tail = bytes.fromhex(digest.tail)
+            with self._open(digest.length - len(tail)) as stream:
+                return bool(stream.read(len(tail)) == tail)
+        return self.extend(Digest(), digest.length)[:3] == digest[:3]
+
+    def extend(self, digest: Digest, end: int | None = None) -> Digest:
+        """The digest of the content up to `end`, or of all of it, given that of its start."""
+        if end is None and (self.container.is_plain or self.container.is_table):
+            end = self.file.size
+        length, lines, crc, _, tail = digest
+        with self._open(length) as stream:
+            for block in _blocks(stream, None if end is None else end - length):
+                length, crc = length + len(block), zlib.crc32(block, crc)
+                tail = (tail + block[-_TAIL_BYTES:].hex())[-2 * _TAIL_BYTES :]
+                if not self.container.is_table:
+                    lines += int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
+        return Digest(length, lines, crc, zlib.crc32(self.head[:length]), tail)
+
+    def check_footer(self, rested: bool) -> None:
+        """A table is whole once it ends with its mark. An Arrow stream has none, and must rest."""
+        mark = next((mark for mark in (b"PAR1", b"ARROW1") if self.head.startswith(mark)), b"")
+        with blaming(self.file.path), open_file(self.file.path) as file:
+            file.seek(self.file.size - len(mark))
+            whole = self.file.size > 2 * len(mark) and file.read(len(mark)) == mark
+        if not (whole and (mark or rested)):
+            raise DataError(f"{self.file.path} is cut short")
+
+    @contextmanager
+    def _open(self, start: int) -> Iterator[Any]:
+        with open_text(self.file.path, self.container, self._options) as stream:
+            if self.container.is_plain or self.container.is_table:
+                stream.seek(start)
+            else:
+                stream = _Exact(stream)
+                for _ in _blocks(stream, start):
+                    pass
+            yield stream
+
+
+class _Exact:
+    """Recoded text gives as many characters as were asked for, which may be more bytes."""
+
+    def __init__(self, stream: Any) -> None:
+        self._stream, self._rest = stream, b""
+
+    def read(self, size: int) -> bytes:
+        data = self._rest + self._stream.read(max(0, size - len(self._rest)))
+        self._rest = data[size:]
+        return bytes(data[:size])
+
+
+def _blocks(stream: Any, count: int | None) -> Iterator[bytes]:
+    while count != 0 and (block := stream.read(min(_BLOCK_BYTES, count or _BLOCK_BYTES))):
+        count = None if count is None else count - len(block)
+        yield block

@@ -1,0 +1,66 @@
+"""What a refold needs beside a part: each row's time and origin, and the keys' earlier records."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ewabeam.core.arrays import from_bytes, to_numpy
+from ewabeam.core.columns import NEVER, TIME
+from ewabeam.state.store import Store
+from ewabeam_jobs.connectors.commit import Commit
+from ewabeam_jobs.connectors.sink import Undo
+
+ORIGIN = "__origin__"  # int32 number of the file or partition that a row came from
+SETTLED = -1  # the origin of a row whose key was forgotten since: it is never folded again
+
+_ORDER = pa.schema([(TIME, pa.int64()), (ORIGIN, pa.int32())])
+
+
+def history_folder(store: Store) -> Path:
+    return store.folder / "history"
+
+
+def history_names(number: int) -> list[str]:
+    return [f"{number}.order", f"{number}.undo"]
+
+
+def read_order(store: Store, number: int, rows: int) -> Iterator[pa.RecordBatch]:
+    file = history_folder(store) / history_names(number)[0]
+    with pq.ParquetFile(file, page_checksum_verification=True) as order:
+        yield from order.iter_batches(rows)
+
+
+def read_undo(store: Store, number: int) -> Undo:
+    file = history_folder(store) / history_names(number)[1]
+    with pq.ParquetFile(file, page_checksum_verification=True) as undo:
+        return dict(zip(*(column.to_pylist() for column in undo.read().columns), strict=True))
+
+
+class HistoryDraft:
+    def __init__(self, commit: Commit, number: int, closing: ExitStack) -> None:
+        order, self._undo_file = (commit.stage("history", n) for n in history_names(number))
+        writer = pq.ParquetWriter(
+            order,
+            _ORDER,
+            use_dictionary=False,
+            column_encoding="DELTA_BINARY_PACKED",
+            write_statistics=False,
+            write_page_checksum=True,
+        )
+        self._order = closing.enter_context(writer)
+        self.latest = NEVER
+
+    def write(self, batch: pa.RecordBatch) -> None:
+        times, origins = batch.column(TIME), batch.column(ORIGIN)
+        self._order.write_batch(pa.RecordBatch.from_arrays([times, origins], schema=_ORDER))
+        unsettled = to_numpy(origins, np.int32) != SETTLED
+        self.latest = int(to_numpy(times, np.int64).max(initial=self.latest, where=unsettled))
+
+    def finish(self, undo: Undo) -> None:
+        columns = [from_bytes(list(undo)), from_bytes(list(undo.values()))]
+        table = pa.Table.from_arrays(columns, ["key", "record"])
+        pq.write_table(table, self._undo_file, use_dictionary=False, write_page_checksum=True)

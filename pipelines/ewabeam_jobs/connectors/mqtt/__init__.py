@@ -1,0 +1,1 @@
+"""An MQTT subscription as a source."""

@@ -1,0 +1,1 @@
+"""Bytes to Arrow cells, and cells to typed rows, in a form that is already known."""

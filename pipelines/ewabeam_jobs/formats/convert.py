@@ -1,0 +1,285 @@
+"""The one path from cells to typed rows, shared by files, standard input and messages."""
+
+from collections.abc import Callable, Hashable, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ewabeam.core.arrays import Numbers, to_arrow, to_mask, to_numpy
+from ewabeam.core.columns import TIME, is_number, readings
+from ewabeam.errors import DataError
+from ewabeam_jobs.formats.columns import aligned, conformed
+from ewabeam_jobs.formats.files import file_key
+from ewabeam_jobs.formats.layout import Layout
+from ewabeam_jobs.formats.numbers import EITHER, looks_like_number, parse_number, parse_numbers
+from ewabeam_jobs.formats.rows import Cells, Origin, Rows, as_numbers
+from ewabeam_jobs.formats.texts import (
+    as_text,
+    content,
+    folded,
+    is_blank,
+    nulled,
+    quoted,
+    repeated,
+    trimmed,
+    where,
+)
+from ewabeam_jobs.formats.times.parsing import is_stamp, parse_times
+from ewabeam_jobs.formats.times.zones import instants
+
+# For rows in the hour that repeats (their numbers, keys and wall times): is each after the change?
+AreLater = Callable[[Numbers, Sequence[Hashable], Numbers], Numbers]
+
+_TOTALS = r"(?i)^\s*(grand |sub-?)?(totals?|sum|summe|gesamt|average)\s*:?\s*$"
+
+
+def to_rows(
+    cells: Cells, layout: Layout, are_later: AreLater, added: dict[str, pa.Array] | None = None
+) -> Rows:
+    """`added` holds the columns that come from outside the cells, such as a message's key."""
+    return _Conversion(cells, layout, are_later, _given(cells, layout, added or {})).rows()
+
+
+def to_rows_together(parts: Sequence[Cells], layout: Layout) -> Rows | None:
+    """Small tables in one go. None if they differ, or if a row's own source matters."""
+
+    def refuse(*_: object) -> Numbers:
+        raise DataError("a time lies in the hour that repeats")
+
+    if any(cells.raw for cells in parts):
+        return None
+    try:
+        each = [_given(cells, layout, {}) for cells in parts]
+        given = {name: pa.concat_arrays([columns[name] for columns in each]) for name in each[0]}
+        batch = pa.record_batch(given)
+        rows = _Conversion(Cells(batch, "", range(len(batch))), layout, refuse, given).rows()
+    except (pa.ArrowInvalid, DataError):
+        return None
+    origins = [Origin(cells.source, cells.numbers, cells.unit) for cells in parts]
+    size = sum(cells.bytes_read for cells in parts)
+    return None if rows.rejects else Rows(rows.batch, origins, [], size)
+
+
+def _given(cells: Cells, layout: Layout, added: dict[str, pa.Array]) -> dict[str, pa.Array]:
+    given = aligned(cells, layout.input_names, layout.first_source) | added
+    if layout.source_key and layout.source_key not in added:
+        given[layout.source_key] = repeated(file_key(cells.source), cells.batch.num_rows)
+    return given
+
+
+class _Conversion:
+    def __init__(
+        self, cells: Cells, layout: Layout, are_later: AreLater, given: dict[str, pa.Array]
+    ) -> None:
+        self.cells, self.layout, self.are_later = cells, layout, are_later
+        self.count = cells.batch.num_rows
+        self.given, self.columns = given, dict(given)
+        self.dropped: dict[int, Callable[[int], str]] = {}  # rejected alone, with the reason
+        self.flawed: dict[int, list[str]] = {}  # rows that stay, with a cell emptied
+        self.unreadable: dict[str, Numbers] = {}
+
+    def rows(self) -> Rows:
+        layout = self.layout
+        for name in layout.key:
+            self._read_key(name)
+        if layout.time:
+            self._read_time()
+        elif self.cells.separated:
+            self._drop_totals()
+        for name in layout.value:
+            self._read_value(name)
+        for name in layout.alpha_column:
+            self._read_alpha(name)
+        if self.cells.separated and (self.dropped or self.flawed):
+            self._drop_headers()
+        arrays = [self._in_type(field) for field in layout.schema]
+        return self._sorted_out(pa.RecordBatch.from_arrays(arrays, schema=layout.schema))
+
+    def _cell(self, name: str, row: int) -> str:
+        return quoted(as_text(self.given[name].slice(row, 1))[0].as_py() or "")
+
+    def _drop(self, mask: Numbers, reason: Callable[[int], str]) -> None:
+        for row in np.flatnonzero(mask).tolist():
+            self.dropped.setdefault(row, reason)
+
+    def _flag(self, rows: Numbers, name: str, fault: str) -> None:
+        if not len(rows):
+            return
+        cells = as_text(self.given[name].take(to_arrow(rows))).to_pylist()
+        for row, cell in zip(rows.tolist(), cells, strict=True):
+            self.flawed.setdefault(row, []).append(
+                f"{quoted(cell or '')} in {quoted(name)} {fault}"
+            )
+
+    def _read_key(self, name: str) -> None:
+        keys = self.given[name]
+        absent = None
+        if (
+            self.cells.raw and keys.type == pa.float64()
+        ):  # a JSON number, which 1e+10 would misspell
+            whole = keys.cast(pa.int64(), safe=False)
+            is_whole = pc.equal(whole.cast(pa.float64(), safe=False), keys)
+            keys = nulled(pc.if_else(is_whole, as_text(whole), as_text(keys)), is_blank(keys))
+        if self.cells.raw and keys.type == pa.string():
+            keys = trimmed(keys)
+            if content(keys).max(initial=0) > 127:
+                keys = pc.utf8_normalize(keys, "NFC")  # macOS stores accents apart
+            absent = is_blank(keys)
+        elif keys.null_count or pa.types.is_floating(keys.type):
+            absent = is_blank(keys) if keys.type != pa.string() else to_mask(keys.is_null())
+        elif pa.types.is_dictionary(keys.type) and keys.dictionary.null_count:
+            absent = to_mask(keys.dictionary_decode().is_null())
+        if absent is not None:
+            self._drop(absent, lambda _: f"its key {quoted(name)} is empty")
+        self.columns[name] = keys
+
+    def _read_time(self) -> None:
+        layout, form = self.layout, self.layout.time_format
+        assert form
+        columns = [self.given[name] for name in layout.time]
+        nanos, unreadable, zoned = times = parse_times(columns, form)
+        if unreadable is not None:
+            self._drop(unreadable, self._why_no_time)
+        if zoned is not True and (zone := layout.options.timezone):
+            nanos = self._in_zone(nanos, ~(times.zoned_mask | times.unreadable_mask), zone)
+        elif form.zoned and zoned is not True and not is_stamp(columns[0].type):
+            reason = "its time names no offset from UTC as the others do; give --timezone"
+            self._drop(~times.zoned_mask, lambda _: reason)
+        self.columns[TIME] = to_arrow(nanos)
+        kind = layout.schema.field(layout.time[0]).type
+        if len(columns) == 1 and pa.types.is_timestamp(kind) and not is_stamp(columns[0].type):
+            self.columns[layout.time[0]] = self.columns[TIME].cast(kind, safe=False)
+
+    def _why_no_time(self, row: int) -> str:
+        assert self.layout.time_format
+        cells = [self._cell(name, row) for name in self.layout.time]
+        if cells == ["''"]:
+            return f"its time {quoted(self.layout.time[0])} is empty"
+        form = self.layout.time_format.describe()
+        return f"its time {' '.join(cells)} is unreadable or out of range (expected {form})"
+
+    def _in_zone(self, nanos: Numbers, wall: Numbers, zone: str) -> Numbers:
+        earlier, later, skipped = instants(np.where(wall, nanos, 0), zone)
+        self._drop(skipped, lambda _: f"its time does not exist in {zone}: the clocks skipped it")
+        twice = np.flatnonzero((earlier != later) & ~skipped)
+        result = np.where(wall, earlier, nanos)
+        if len(twice):
+            parts = [
+                self.columns[name].take(to_arrow(twice)).to_pylist() for name in self.layout.key
+            ]
+            keys = list(zip(*parts, strict=True)) or [()] * len(twice)
+            after = twice[self.are_later(as_numbers(self.cells.numbers)[twice], keys, nanos[twice])]
+            result[after] = later[after]
+        return result
+
+    def _drop_totals(self) -> None:
+        """Without a time, nothing else sets a row of totals or a blank row apart from readings."""
+        columns = self.cells.batch.columns
+        if self.cells.batch.schema.names[0] not in self.layout.key:
+            totals = where(pc.match_substring_regex(columns[0], _TOTALS))
+            self._drop(totals, lambda _: "it holds totals, not a reading")
+        self._drop(self._blank_rows(), lambda _: "")
+
+    def _drop_headers(self) -> None:
+        """Files that were joined repeat their header, which must then be the same."""
+        names = list(map(folded, self.cells.batch.schema.names))
+        rows = np.array(sorted(self.dropped.keys() | self.flawed.keys()))
+        firsts = self.cells.batch.column(0).take(to_arrow(rows)).to_pylist()
+        for row, first in zip(rows.tolist(), firsts, strict=True):
+            if folded(first[:200]) not in names:
+                continue
+            cells = [folded(column[row].as_py()) for column in self.cells.batch.columns]
+            if cells == names:
+                self.dropped[row] = lambda _: "it repeats the header"
+            elif sorted(cells) == sorted(names):
+                place = f"{self.cells.source}, line {self.cells.numbers[row]}"
+                raise DataError(
+                    f"{place}: a second header reorders the columns; split the file there"
+                )
+
+    def _blank_rows(self) -> Numbers:
+        blank = np.ones(self.count, np.bool_)
+        for column in self.cells.batch.columns:
+            if blank.any():
+                blank &= is_blank(trimmed(column) if column.type == pa.string() else column)
+        return blank
+
+    def _numbers(self, name: str) -> pa.Array:
+        column, markers = self.given[name], self.layout.options.missing
+        if pa.types.is_dictionary(column.type):
+            column = column.dictionary_decode()
+        if is_number(column.type) or column.type == pa.bool_():
+            if column.type != pa.float64():
+                plain = readings(pa.RecordBatch.from_arrays([column], [name]), name)
+                column = to_arrow(plain, to_mask(column.is_null()))
+        else:
+            text, _ = conformed(column, pa.field(name, pa.string()), self.cells.source)
+            column, rows = parse_numbers(text, self.layout.decimal, markers)
+            self.unreadable[name] = rows
+            self._flag_unreadable(rows, name)
+        # Text spells "no reading" in many ways, and all of them come out the same.
+        return nulled(column, np.isnan(to_numpy(column, np.float64))) if self.cells.raw else column
+
+    def _flag_unreadable(self, rows: Numbers, name: str) -> None:
+        cells = as_text(self.given[name].take(to_arrow(rows))).to_pylist() if len(rows) else []
+        other_mark = np.array([looks_like_number(cell) for cell in cells], np.bool_)
+        self._flag(rows[~other_mark], name, "is not a number")
+        self._flag(rows[other_mark], name, "needs --decimal: its marks differ from the others'")
+
+    def _read_value(self, name: str) -> None:
+        column = self._numbers(name)
+        for marker in self.layout.options.missing:
+            number = parse_number(marker, EITHER)
+            if number is None:
+                number = parse_number(marker, self.layout.decimal)
+            if number is not None:
+                if self.given[name].type == pa.float32():
+                    number = float(np.float32(number))
+                column = nulled(column, to_numpy(column, np.float64) == number)
+        for ranged, low, high in self.layout.valid:
+            if ranged == name:
+                numbers = to_numpy(column, np.float64)
+                outside = ((numbers < low) | (numbers > high)) & to_mask(column.is_valid())
+                self._flag(np.flatnonzero(outside), name, f"is outside --valid {low:g}:{high:g}")
+                column = nulled(column, outside)
+        self.columns[name] = column
+
+    def _read_alpha(self, name: str) -> None:
+        self.columns[name] = column = self._numbers(name)
+        alphas = to_numpy(column, np.float64)
+        bad = ~((alphas >= 0) & (alphas <= 1) & to_mask(column.is_valid()))
+        if bad.any():
+            present = [where(pc.is_finite(self.columns[value])) for value in self.layout.value]
+            bad &= np.any(present, axis=0)
+            self._flag(np.flatnonzero(bad), name, "is not an alpha from 0 to 1")
+            for value in self.layout.value:
+                self.columns[value] = nulled(self.columns[value], bad)
+
+    def _in_type(self, field: pa.Field) -> pa.Array:
+        column, lost = conformed(self.columns[field.name], field, self.cells.source)
+        if field.name in self.layout.key and len(lost):
+            reason = f"its key {quoted(field.name)} is not {field.type}, as the others are"
+            self._drop(np.isin(np.arange(self.count), lost), lambda _: reason)
+        self._flag(lost, field.name, f"does not fit the column's type, {field.type}")
+        return column
+
+    def _sorted_out(self, batch: pa.RecordBatch) -> Rows:
+        cells, numbers = self.cells, self.cells.numbers
+        rejects = list(cells.rejects)
+        for row, reasons in self.flawed.items():
+            if row not in self.dropped:
+                rejects.append(cells.reject(row, "; ".join(reasons), kept=True))
+        unreadable = {name: len(rows) for name, rows in self.unreadable.items() if len(rows)}
+        if self.dropped:
+            blank = self._blank_rows() if cells.separated else np.zeros(self.count, np.bool_)
+            rejects += [
+                cells.reject(row, why(row)) for row, why in self.dropped.items() if not blank[row]
+            ]
+            keep = np.ones(self.count, np.bool_)
+            keep[list(self.dropped)] = False
+            batch, numbers = batch.filter(to_arrow(keep)), as_numbers(numbers)[keep]
+            unreadable = {name: int(keep[self.unreadable[name]].sum()) for name in unreadable}
+        rejects.sort(key=lambda reject: reject.number)
+        origin = Origin(cells.source, numbers, cells.unit)
+        return Rows(batch, [origin], rejects, cells.bytes_read, unreadable, cells.new_fields)

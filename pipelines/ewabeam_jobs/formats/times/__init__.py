@@ -1,0 +1,1 @@
+"""Times in text and numbers, as nanoseconds."""

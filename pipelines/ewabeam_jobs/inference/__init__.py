@@ -1,0 +1,1 @@
+"""What a sample of the input shows: its dialect, time format and column roles."""

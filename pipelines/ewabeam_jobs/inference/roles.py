@@ -1,0 +1,294 @@
+"""Settling the layout of the input from a sample: the columns' roles, formats and types."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ewabeam.core.arrays import to_arrow
+from ewabeam.core.columns import TIME, is_number, is_text
+from ewabeam.core.keys import seem_few
+from ewabeam.errors import DataError, UsageError
+from ewabeam_jobs.formats.columns import aligned, columns_of, common_type, conformed, find_name
+from ewabeam_jobs.formats.convert import to_rows
+from ewabeam_jobs.formats.files import InputFile
+from ewabeam_jobs.formats.layout import Layout
+from ewabeam_jobs.formats.numbers import (
+    EITHER,
+    UNSURE,
+    decimal_evidence,
+    is_missing,
+    looks_like_number,
+)
+from ewabeam_jobs.formats.options import ReadOptions
+from ewabeam_jobs.formats.rows import NoRows
+from ewabeam_jobs.formats.texts import as_text, folded, is_blank, listed, quoted, where
+from ewabeam_jobs.formats.times.parsing import TimeFormat
+from ewabeam_jobs.inference import time_format as time_survey
+from ewabeam_jobs.inference.checks import Checks
+from ewabeam_jobs.reading.sampling import Sample, sample_files
+
+_FEW_KEYS = 1 << 16
+_NARROW = (pa.types.is_integer, pa.types.is_float32, pa.types.is_null)
+
+
+def survey(
+    files: Sequence[InputFile],
+    options: ReadOptions,
+    earlier: Layout | None = None,
+    every_field: bool = False,
+) -> Layout:
+    """The layout of `files`. Formats that an `earlier` run settled are kept where they fit.
+
+    With `every_field`, all JSON is read for the fields that a sample would miss.
+    """
+    if options.key_from_message:
+        raise UsageError("--key-from-message needs Kafka or MQTT; for files use --key-from-file")
+    if not files:
+        raise NoRows("the input holds no files")
+    return survey_sample(sample_files(files, options, every_field), options, earlier, judge=True)
+
+
+def survey_sample(
+    sample: Sample,
+    options: ReadOptions,
+    earlier: Layout | None = None,
+    arrival: bool = False,
+    judge: bool = False,
+) -> Layout:
+    """`arrival` allows timing by arrival. `judge` refuses a sample that shows wrong options."""
+    layout = _Survey(sample, options, earlier).layout(arrival)
+    if judge:
+        checks = Checks(layout)
+        for cells in sample.parts:
+            checks.see(to_rows(cells, layout, lambda rows, *_: np.zeros(len(rows), np.bool_)))
+        checks.refuse_wrong_options(sampled=True)
+    return layout
+
+
+class _Survey:
+    def __init__(self, sample: Sample, options: ReadOptions, earlier: Layout | None) -> None:
+        self.sample, self.options, self.earlier = sample, options, earlier
+        self.source = sample.parts[0].source
+        self.names = list(columns_of(sample.parts[0]))
+        parts = [aligned(cells, self.names, self.source) for cells in sample.parts]
+        self.types = {name: common_type([part[name].type for part in parts]) for name in self.names}
+        self.columns = {
+            name: pa.concat_arrays([self._plain(name, part[name]) for part in parts])
+            for name in self.names
+        }
+
+    def _plain(self, name: str, column: pa.Array) -> pa.Array:
+        kind = self.types[name]
+        kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+        field = pa.field(name, pa.string() if is_text(kind) else kind)
+        return conformed(column, field, self.source)[0]
+
+    def _find(self, names: Sequence[str]) -> tuple[str, ...]:
+        try:
+            return tuple(dict.fromkeys(find_name(name, self.names) for name in names))
+        except UsageError as error:
+            dialect = self.sample.dialect
+            if dialect and dialect.header_line is None and not self.options.columns:
+                raise UsageError(
+                    f"{error} (no header was found: name them with --columns)"
+                ) from None
+            raise
+
+    def _everything(self, names: Sequence[str]) -> Iterator[list[pa.Array]]:
+        for cells in self.sample.everything():
+            columns = aligned(cells, self.names, self.source)
+            yield [columns[name] for name in names]
+
+    def layout(self, arrival: bool) -> Layout:
+        options, earlier = self.options, self.earlier
+        key, alpha = self._find(options.key), self._find(options.alpha_column)
+        value = self._find([name for name in options.value if name != "*"])
+        time = self._time_columns({*key, *value, *alpha})
+        value = self._value_columns(value, {*key, *time, *alpha})
+        if twice := [name for name in value if name in (*key, *time)]:
+            raise UsageError(f"column {quoted(twice[0])} cannot be a value and a key or time too")
+        form = None
+        if time:
+            form = time_survey.settle_format(
+                time,
+                [self.columns[name] for name in time],
+                options,
+                lambda: self._everything(time),
+                earlier.time_format if earlier else None,
+            )
+        types = self._output_types(key, (*value, *alpha), time, form)
+        source_key = None
+        if options.key_from_file or options.key_from_message:
+            source_key = _unused("file" if options.key_from_file else "key", self.names)
+            types, key = {source_key: pa.string(), **types}, (source_key, *key)
+        if arrival := arrival and not time and not options.no_time:
+            time, form = (_unused("time", self.names),), TimeFormat()
+            types[time[0]] = pa.timestamp("ns", "UTC")
+        return Layout(
+            options,
+            pa.schema([*types.items(), *([(TIME, pa.int64())] if time else [])]),
+            key,
+            value,
+            time,
+            alpha,
+            form,
+            self._decimal((*value, *alpha), {*key, *time}),
+            tuple(self._valid_ranges(value)),
+            source_key,
+            arrival,
+            self.sample.dialect,
+            self.sample.shape,
+            self.source,
+        )
+
+    def _time_columns(self, taken: set[str]) -> tuple[str, ...]:
+        if self.options.no_time:
+            return ()
+        free = {name: column for name, column in self.columns.items() if name not in taken}
+        if not (named := self._find(self.options.time)):
+            named = time_survey.find_time_columns(free)
+            if not named and (self.options.time_format or self.options.time_unit):
+                raise UsageError("no time column was found: name it with --time")
+        if "%" in (self.options.time_format or ""):
+            return named  # the pattern follows the order given
+        if len(named) > 1:
+            named = time_survey.in_reading_order(named, self.columns)
+        return time_survey.with_qualifier(named, free)
+
+    def _value_columns(self, named: tuple[str, ...], taken: set[str]) -> tuple[str, ...]:
+        for name in named:
+            kind = self.columns[name].type
+            if not (is_number(kind) or kind in (pa.string(), pa.bool_())):
+                raise DataError(f"column {quoted(name)} holds {kind}, not numbers")
+        if named and "*" not in self.options.value:
+            return named
+        taken = taken | set(self.names[self.sample.parts[0].batch.num_columns :])  # folders' names
+        numeric = [name for name in self.names if name not in taken and self._is_numeric(name)]
+        if len(numeric) > 1:  # a data frame's index is no reading
+            headed = self.sample.dialect and self.sample.dialect.header_line
+            index = {"index_level_0", "Unnamed: 0", *(["column_1"] if headed else [])}
+            numeric = [name for name in numeric if name not in index]
+        if not numeric and not named:
+            raise UsageError(
+                f"no column of numbers is left among {listed(self.names)}: give --value"
+            )
+        if len(numeric) > 1 and not self.options.value:
+            raise UsageError(f"give --value: {listed(numeric)} all hold numbers ('*' takes all)")
+        return tuple(dict.fromkeys([*named, *numeric]))
+
+    def _is_numeric(self, name: str) -> bool:
+        column = self.columns[name]
+        if column.type != pa.string():
+            return is_number(column.type)
+        filled = column.filter(to_arrow(~is_blank(column)))
+        cells = filled[:: len(filled) // 60 + 1].to_pylist()
+        cells = [cell for cell in cells if not is_missing(cell, self.options.missing)]
+        return 2 * sum(map(looks_like_number, cells)) >= len(cells) > 0
+
+    def _valid_ranges(self, value: Sequence[str]) -> Iterator[tuple[str, float, float]]:
+        for name, low, high in self.options.valid_ranges():
+            for column in value if name == "*" else self._find([name]):
+                if column not in value:
+                    raise UsageError(f"--valid names {quoted(column)}, which is not a --value")
+                yield column, low, high
+
+    def _decimal(self, numeric: Sequence[str], taken: set[str]) -> str:
+        if self.options.decimal:
+            return self.options.decimal
+        if self.sample.certain_marks or not (texts := self._texts(numeric)):
+            return EITHER
+        own = [self.columns[name] for name in texts]
+        mark, doubtful = _decimal_mark(own)
+        if mark:
+            return mark
+        delimiter = self.sample.dialect.delimiter if self.sample.dialect else ","
+        if not _is_doubtful(own, doubtful, delimiter):
+            return EITHER
+        others = self._texts([name for name in self.names if name not in {*numeric, *taken}])
+        mark, _ = _decimal_mark([self.columns[name] for name in others if self._is_numeric(name)])
+        if not mark and self.earlier and self.earlier.decimal != UNSURE:
+            mark = self.earlier.decimal
+        for columns in () if mark else self._everything(texts):
+            mark, found = _decimal_mark([as_text(column) for column in columns])
+            doubtful = doubtful or found
+            if mark:
+                break
+        if doubtful and not mark:
+            raise UsageError(
+                f"{quoted(doubtful)} in {listed(texts)} could have a decimal mark or a thousands "
+                "mark: give --decimal . or --decimal ,"
+            )
+        return mark or UNSURE
+
+    def _texts(self, names: Sequence[str]) -> list[str]:
+        return [name for name in names if self.columns[name].type == pa.string()]
+
+    def _output_types(
+        self,
+        key: Sequence[str],
+        numeric: Sequence[str],
+        time: Sequence[str],
+        form: TimeFormat | None,
+    ) -> dict[str, pa.DataType]:
+        types = self.types | dict.fromkeys(numeric, pa.float64())
+        if any(narrow(types[name]) for name in types.keys() - time for narrow in _NARROW):
+            types = _widened(types, numeric, self.sample.other_schemas())
+        for name in key:
+            if pa.types.is_nested(types[name]):
+                raise DataError(f"a key must be text, a number or a date, not {types[name]}")
+            if self.sample.parts[0].raw:
+                types[name] = pa.string()
+            elif self.columns[name].type == pa.string():
+                # Codes save hashing each row twice, unless the keys are very many.
+                first = self.columns[name].slice(0, self.sample.parts[0].batch.num_rows)
+                few = seem_few(first, _FEW_KEYS)
+                types[name] = pa.dictionary(pa.int32(), pa.string()) if few else pa.string()
+        if form and len(time) == 1 and time[0] not in key:
+            if (
+                self.options.typed_times
+                and is_text(self.columns[time[0]].type)
+                and not form.assumed
+            ):
+                zone = self.options.timezone or ("UTC" if form.zoned else None)
+                types[time[0]] = pa.timestamp("ns", zone)
+            elif self.sample.shape and form.unit == "s" and is_number(types[time[0]]):
+                types[time[0]] = pa.float64()  # whole seconds now, a fraction later
+        return types
+
+
+def _widened(
+    types: dict[str, pa.DataType], fixed: Sequence[str], schemas: Iterator[pa.Schema]
+) -> dict[str, pa.DataType]:
+    kinds = {folded(name): {kind} for name, kind in types.items()}
+    for schema in schemas:
+        for field in schema:
+            kinds.get(folded(field.name), set()).add(field.type)
+    return {
+        name: kind if name in fixed else common_type(list(kinds[folded(name)]))
+        for name, kind in types.items()
+    }
+
+
+def _decimal_mark(columns: Sequence[pa.Array]) -> tuple[str, str | None]:
+    """The mark that most cells show, if any does, and a cell that could have either."""
+    if not columns:
+        return EITHER, None
+    points, commas, doubtful = decimal_evidence(pa.concat_arrays(columns))
+    return "," if commas > points else "." if points else EITHER, doubtful
+
+
+def _is_doubtful(columns: Sequence[pa.Array], cell: str | None, delimiter: str) -> bool:
+    """Could 1.234 mean a thousand and more here? Files with semicolons often write it so."""
+    if delimiter == ";" or (cell and "," in cell):
+        return True
+    if not cell or delimiter == ",":
+        return False
+    return bool(where(pc.match_substring_regex(pa.concat_arrays(columns), r"^\s*\d{3}\s*$")).any())
+
+
+def _unused(name: str, names: Sequence[str]) -> str:
+    while folded(name) in map(folded, names):
+        name = f"source_{name}"
+    return name

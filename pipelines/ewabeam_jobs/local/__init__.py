@@ -1,0 +1,1 @@
+"""The jobs on one machine: `batch`, and the commit loop that `etl` and `stream` share."""

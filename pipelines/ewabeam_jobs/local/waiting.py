@@ -1,0 +1,95 @@
+"""`--wait`: holds rows back for a while, so that those a little out of order are not late."""
+
+import time
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from ewabeam.core.arrays import Numbers, to_arrow, to_numpy
+from ewabeam.core.columns import NEVER, TIME
+from ewabeam.core.dictionaries import compact
+from ewabeam.core.keys import KeyIndex, key_bytes
+from ewabeam.core.ordering import sort_batch
+from ewabeam.errors import StateError
+
+HEARD = "__heard__"  # when the row arrived, by the clock
+
+
+class Held:
+    """The rows that wait, in time order. They are committed with the source's position."""
+
+    def __init__(self, saved: bytes | None) -> None:
+        self.rows: pa.RecordBatch | None = None
+        if saved is not None:
+            self.rows = pa.ipc.open_stream(saved).read_next_batch()
+
+    def __len__(self) -> int:
+        return 0 if self.rows is None else len(self.rows)
+
+    def check(self, schema: pa.Schema) -> None:
+        if self.rows is not None and list(self.rows.schema)[: len(schema)] != list(schema):
+            raise StateError(
+                f"{len(self)} rows with other columns still wait in the state: "
+                "let the earlier stream run once more, with --wait 0"
+            )
+
+    def saved(self) -> bytes | None:
+        if not len(self):
+            return None
+        assert self.rows is not None
+        # A filtered dictionary keeps every entry, and would grow with each key ever seen.
+        columns = [
+            compact(column) if pa.types.is_dictionary(column.type) else column
+            for column in self.rows.columns
+        ]
+        stream = pa.BufferOutputStream()
+        with pa.ipc.new_stream(stream, self.rows.schema) as writer:
+            writer.write_batch(pa.RecordBatch.from_arrays(columns, schema=self.rows.schema))
+        return bytes(stream.getvalue())
+
+    def first_heard(self) -> int | None:
+        if self.rows is None or not len(self):
+            return None
+        return int(to_numpy(self.rows.column(HEARD), np.int64).min())
+
+    def keys(self, key: tuple[str, ...]) -> set[bytes]:
+        index = KeyIndex()
+        if self.rows is not None:
+            index.slots(key_bytes(self.rows, key))
+        return set(index.keys().to_pylist())
+
+    def everything(self) -> list[pa.RecordBatch]:
+        rows, self.rows = self.rows, None
+        return [] if rows is None else [rows.drop_columns(HEARD)]
+
+    def release(
+        self, batches: Iterable[pa.RecordBatch], key: tuple[str, ...], wait: int, caught_up: bool
+    ) -> Iterator[pa.RecordBatch]:
+        """Takes in `batches`, which come in time order, and gives the rows that are due."""
+        now = time.time_ns()
+        for batch in batches:
+            batch = batch.append_column(HEARD, to_arrow(np.full(len(batch), now)))
+            if self.rows is not None:
+                batch = sort_batch(pa.concat_batches([self.rows, batch]))
+            times = to_numpy(batch.column(TIME), np.int64)
+            behind = _newest_of_key(batch, key, times) - times
+            yield self._split(batch, behind.view(np.uint64) >= wait)
+        if caught_up and (batch := self.rows) is not None:
+            times = to_numpy(batch.column(TIME), np.int64)
+            waited = np.abs(now - to_numpy(batch.column(HEARD), np.int64)) >= wait
+            # A row that has waited takes its key's earlier rows along, or they would be late.
+            due = times <= _newest_of_key(batch, key, np.where(waited, times, NEVER))
+            yield self._split(batch, due)
+
+    def _split(self, batch: pa.RecordBatch, due: Numbers) -> pa.RecordBatch:
+        self.rows = None if due.all() else batch.filter(to_arrow(~due))
+        return batch.drop_columns(HEARD).filter(to_arrow(due))
+
+
+def _newest_of_key(batch: pa.RecordBatch, key: tuple[str, ...], times: Numbers) -> Numbers:
+    index = KeyIndex()
+    slots = index.slots(key_bytes(batch, key))
+    newest = np.full(len(index), NEVER)
+    np.maximum.at(newest, slots, times)
+    return newest[slots]

@@ -1,0 +1,128 @@
+"""The kernels that boil each key's folded rows down to what a picture needs."""
+
+import math
+
+from ewabeam.core.arrays import Numbers
+from ewabeam.core.compiling import kernel, step
+
+# A key's counts. A cell stands for 2**SHIFT readings in a row.
+READINGS, MISSING, COMPARED, SHIFT = range(4)
+COUNTS = 4
+# A key's running figures, which end with the sum of squared errors for each decay.
+FIRST_TIME, EXPECTED, MISSES, ECHO, FLOOR, SQUARES = range(6)
+# A cell, which ends with the averages as they stood at its last reading.
+LAST_TIME, LOW, HIGH, LINES = range(4)
+# A surprise.
+SIZE, REACH, TIME, READING, BEFORE = range(5)
+SURPRISE = 5
+
+_ECHO_KEPT = 0.95  # after a spike or a step the average stays off for a while, which is no news
+_SAME_EVENT = 5  # readings
+
+
+@step
+def _merge_pairs(cells: Numbers, used: int) -> None:
+    for place in range((used + 1) // 2):
+        left, right = 2 * place, min(2 * place + 1, used - 1)
+        low = min(cells[left, LOW], cells[right, LOW])
+        high = max(cells[left, HIGH], cells[right, HIGH])
+        for column in range(cells.shape[1]):
+            cells[place, column] = cells[right, column]
+        cells[place, LOW], cells[place, HIGH] = low, high
+
+
+@kernel
+def shrink(counts: Numbers, cells: Numbers, room: int) -> None:
+    """Merge cells until each key's fit into `room`."""
+    for slot in range(len(counts)):
+        last = counts[slot, READINGS] - 1
+        while last >> counts[slot, SHIFT] >= room:
+            _merge_pairs(cells[slot], (last >> counts[slot, SHIFT]) + 1)
+            counts[slot, SHIFT] += 1
+
+
+@step
+def _smallest(kept: Numbers) -> int:
+    place = 0
+    for other in range(len(kept)):
+        if kept[other, SIZE] < kept[place, SIZE]:
+            place = other
+    return place
+
+
+@step
+def _keep_surprise(
+    kept: Numbers, size: float, number: int, time: float, reading: float, before: float
+) -> float:
+    """Keep the largest miss of each event, and return the size that the next one must pass."""
+    place = _smallest(kept)
+    for other in range(len(kept)):
+        if kept[other, REACH] >= number:
+            place = other
+    kept[place, REACH] = number + _SAME_EVENT
+    if size > kept[place, SIZE]:
+        kept[place, SIZE], kept[place, TIME] = size, time
+        kept[place, READING], kept[place, BEFORE] = reading, before
+    return float(kept[_smallest(kept), SIZE])
+
+
+@kernel
+def gather(
+    slots: Numbers,
+    times: Numbers,
+    readings: Numbers,
+    lines: Numbers,
+    errors: Numbers,
+    judge: int,
+    counts: Numbers,
+    figures: Numbers,
+    cells: Numbers,
+    heads: Numbers,
+    surprises: Numbers,
+) -> None:
+    """Take in folded rows. With no `times`, a reading's number is its time.
+
+    `lines` holds each decay's average and then the mean, and `errors` each decay's error.
+    Surprises are those of the decay `judge`.
+    """
+    room, decays = cells.shape[1], len(errors)
+    for row in range(len(slots)):
+        slot, reading = slots[row], readings[row]
+        if slot < 0:
+            continue
+        if not math.isfinite(reading):
+            counts[slot, MISSING] += 1
+            continue
+        number = counts[slot, READINGS]
+        counts[slot, READINGS] = number + 1
+        time = times[row] if len(times) else number + 1.0
+        if number == 0:
+            figures[slot, FIRST_TIME] = time
+        if number < heads.shape[1]:
+            heads[slot, number, 0] = reading
+            for decay in range(decays):
+                heads[slot, number, 1 + decay] = lines[decay, row]
+
+        if number >> counts[slot, SHIFT] == room:
+            _merge_pairs(cells[slot], room)
+            counts[slot, SHIFT] += 1
+        place = number >> counts[slot, SHIFT]
+        is_first = place << counts[slot, SHIFT] == number
+        cells[slot, place, LOW] = reading if is_first else min(cells[slot, place, LOW], reading)
+        cells[slot, place, HIGH] = reading if is_first else max(cells[slot, place, HIGH], reading)
+        cells[slot, place, LAST_TIME] = time
+        for line in range(len(lines)):
+            cells[slot, place, LINES + line] = lines[line, row]
+
+        size = abs(errors[judge, row])
+        if not math.isnan(size):
+            counts[slot, COMPARED] += 1
+            figures[slot, MISSES] += size
+            for decay in range(decays):
+                figures[slot, SQUARES + decay] += errors[decay, row] ** 2
+            if size > figures[slot, FLOOR] and size > figures[slot, ECHO]:
+                figures[slot, FLOOR] = _keep_surprise(
+                    surprises[slot], size, number + 1, time, reading, figures[slot, EXPECTED]
+                )
+            figures[slot, ECHO] = _ECHO_KEPT * max(figures[slot, ECHO], min(size, 1e308))
+        figures[slot, EXPECTED] = lines[judge, row]

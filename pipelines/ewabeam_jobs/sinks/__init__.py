@@ -1,1 +1,0 @@
-"""Where a resumed run puts its rows: a folder, standard output or Kafka."""

@@ -1,0 +1,62 @@
+"""From sums of errors to the best decay, overall and for each key."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from ewabeam.core.arrays import Numbers, to_arrow
+from ewabeam.decay import Decay, parse_decay
+from ewabeam.errors import DataError
+from ewabeam.options import Options
+from ewabeam_jobs.tune.error_sums import ErrorSums
+
+# The baselines are the two ends of the same recursion. 1 - 1e-300 is 1, where the corrected
+# average's learning rate is exactly 1/t.
+LAST_READING = parse_decay("beta", 0)
+RUNNING_MEAN = parse_decay("alpha", 1e-300)
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Root mean square errors of one value column, for the keys that have any."""
+
+    value: str
+    decays: tuple[Decay, ...]  # the candidates
+    keys: pa.Array
+    counts: Numbers
+    by_key: dict[Decay, Numbers]  # these two hold the baselines as well
+    overall: dict[Decay, float]
+
+    @classmethod
+    def of(
+        cls, sums: ErrorSums, options: Options, value: str, decays: tuple[Decay, ...]
+    ) -> "Scores":
+        squares, counts = sums.of(value)
+        if not counts.any():
+            raise DataError(f"no key has two readings of {value!r}, so nothing can be predicted")
+        with np.errstate(over="ignore"):
+            overall = np.sqrt(squares.sum(axis=1) / counts.sum())
+        if np.isinf(overall).any():
+            raise DataError(
+                f"{value!r} holds readings too large to square: leave them out with --valid"
+            )
+        scored = np.flatnonzero(counts)
+        by_key = np.sqrt(squares[:, scored] / counts[scored])
+        return cls(
+            value,
+            decays,
+            sums.keys().take(to_arrow(scored)),
+            counts[scored],
+            dict(zip(options.decays, by_key, strict=True)),
+            dict(zip(options.decays, overall.tolist(), strict=True)),
+        )
+
+    @property
+    def best(self) -> Decay:
+        return min(self.decays, key=self.overall.__getitem__)
+
+    def best_by_key(self) -> tuple[Numbers, Numbers]:
+        """Each key's best decay as an index into `decays`, and its error."""
+        errors = np.array([self.by_key[decay] for decay in self.decays])
+        return errors.argmin(axis=0), errors.min(axis=0)

@@ -1,0 +1,192 @@
+"""The state of many series, and the one way to fold rows into it."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+
+from ewabeam.core import kernel
+from ewabeam.core.arrays import Numbers, empty, from_bytes, nans, to_arrow, to_numpy
+from ewabeam.core.columns import NEVER, readings, time_column
+from ewabeam.core.keys import KeyIndex, key_bytes, key_parts
+from ewabeam.core.ordering import is_sorted
+from ewabeam.core.plan import plan_for
+from ewabeam.options import Options
+
+# Given keys that are new to a table, yields (key, record) for those that were saved earlier.
+Seed: TypeAlias = Callable[[list[bytes]], Iterable[tuple[bytes, bytes]]]
+
+_NO_TIMES = np.empty(0, np.int64)
+
+
+class Folded(NamedTuple):
+    batch: pa.RecordBatch  # the rows with their stats, less the dropped duplicates
+    late: Numbers | None  # which of them were late and so have null stats; None if none was
+    ties: int  # rows at the same time as their key's row before
+    duplicates: int  # the ties that were dropped
+
+    def with_late(self, name: str) -> pa.RecordBatch:
+        """The batch with one more column, true for the late rows."""
+        late = np.zeros(len(self.batch), np.bool_) if self.late is None else self.late
+        return self.batch.append_column(name, to_arrow(late))
+
+
+class Stats(NamedTuple):
+    """The kernel's results for some rows, before they become Arrow columns."""
+
+    numbers: Numbers  # one row for each output column
+    late: Numbers | None
+    dropped: Numbers | None
+    ties: int
+
+
+def stat_fields(options: Options) -> list[pa.Field]:
+    return [
+        pa.field(output.name, pa.int64() if output.stat == "count" else pa.float64())
+        for output in options.outputs
+    ]
+
+
+def stat_columns(options: Options, stats: Stats) -> list[pa.Array]:
+    columns = []
+    for output, numbers in zip(options.outputs, stats.numbers, strict=True):
+        if output.stat == "count":
+            columns.append(to_arrow(numbers.view(np.int64), stats.late))
+            continue
+        if stats.late is not None:
+            numbers[stats.late] = np.nan
+        columns.append(to_arrow(numbers, nans(numbers)))
+    return columns
+
+
+class SeriesTable:
+    """One record for each key: its `(v_t, t)` and their companions."""
+
+    def __init__(self, options: Options, seed: Seed | None = None) -> None:
+        self.options = options
+        self.seed = seed
+        self._plan = plan_for(options)
+        self._index = KeyIndex()
+        self._records = np.empty((0, len(self._plan.blank)), np.int64)
+
+    def __len__(self) -> int:
+        return len(self._index)
+
+    @property
+    def records(self) -> Numbers:
+        return self._records[: len(self)]
+
+    def keys(self) -> pa.Array:
+        return self._index.keys()
+
+    def add(self, keys: pa.Array | list[bytes], records: Numbers) -> None:
+        """Put in saved records."""
+        slots = self._slots(from_bytes(keys) if isinstance(keys, list) else keys)
+        self._records[slots] = records
+
+    def slots(self, batch: pa.RecordBatch | pa.Table) -> Numbers:
+        """Where each row's key stands in `records`. New keys are seeded or start blank."""
+        before = len(self)
+        slots = self._slots(key_bytes(batch, self.options.key))
+        if self.seed and len(self) > before and (saved := dict(self.seed(self._since(before)))):
+            records = np.frombuffer(b"".join(saved.values()), "<i8")
+            self.add(list(saved), records.reshape(len(saved), -1))
+        return slots
+
+    def fold(self, batch: pa.RecordBatch) -> Folded:
+        """Fold the rows in the order given. Their keys and times must not be null."""
+        stats = self.fold_slots(self.slots(batch), batch)
+        fields = [*batch.schema, *stat_fields(self.options)]
+        batch = pa.RecordBatch.from_arrays(
+            batch.columns + stat_columns(self.options, stats),
+            schema=pa.schema(fields, batch.schema.metadata),
+        )
+        if stats.dropped is None:
+            return Folded(batch, stats.late, stats.ties, 0)
+        kept = ~stats.dropped
+        late = None if stats.late is None else stats.late[kept]
+        return Folded(batch.filter(to_arrow(kept)), late, stats.ties, stats.ties)
+
+    def fold_slots(
+        self, slots: Numbers, batch: pa.RecordBatch, out: Numbers | None = None, first: int = 0
+    ) -> Stats:
+        """`fold` for a caller that has the slots already. They are overwritten.
+
+        The stats go to `out`, if it is given, from its column `first` on.
+        """
+        out = self.room_for(len(slots)) if out is None else out
+        times, late, ties, dropped = _NO_TIMES, 0, 0, 0
+        if (column := time_column(batch, self.options)) is not None:
+            times = to_numpy(column, np.int64)
+            drop_ties = self.options.duplicates == "first"
+            late, ties, dropped = kernel.admit(slots, times, self._records, drop_ties)
+        self._run(slots, times, partial(readings, batch), self.options.decay_missing, out, first)
+        return Stats(
+            out[:, first : first + len(slots)],
+            slots == kernel.LATE if late else None,
+            slots == kernel.DUPLICATE if dropped else None,
+            ties,
+        )
+
+    def room_for(self, rows: int) -> Numbers:
+        return empty((len(self.options.outputs), rows), np.float64)
+
+    def restore(self, records: Numbers) -> None:
+        """Go back to an earlier copy of `records`, and forget the keys that came since."""
+        keys, self._index = self.keys()[: len(records)], KeyIndex()
+        self.add(keys, records)
+
+    def in_order(self, slots: Numbers, times: Numbers) -> bool:
+        """Whether these rows could be folded as they stand, with none of them late."""
+        if len(slots) < len(self) and is_sorted(times):
+            return bool((times >= self._records[slots, 0]).all())
+        return kernel.in_order(slots, times, self.records[:, 0].copy())
+
+    def current(self) -> pa.RecordBatch:
+        """Each key with its last time and the stats that a missing reading would now show."""
+        options = self.options
+        nothing, numbers = np.full(len(self), np.nan), self.room_for(len(self))
+        slots = np.arange(len(self), dtype=np.int32)
+        self._run(slots, _NO_TIMES, lambda _: nothing, False, numbers, 0)
+        parts = [key_parts(key) for key in self._since(0)]
+        columns = {
+            name: from_bytes([key[i].encode() for key in parts]).cast(pa.string())
+            for i, name in enumerate(options.key)
+        }
+        if options.time is not None:
+            last = self.records[:, 0]
+            columns[options.time] = to_arrow(last, last == NEVER).view(pa.timestamp("ns", "UTC"))
+        stats = stat_columns(options, Stats(numbers, None, None, 0))
+        columns |= {out.name: column for out, column in zip(options.outputs, stats, strict=True)}
+        return pa.RecordBatch.from_arrays(list(columns.values()), list(columns))
+
+    def _run(
+        self,
+        slots: Numbers,
+        times: Numbers,
+        read: Callable[[str], Numbers],
+        decay_missing: bool,
+        out: Numbers,
+        first: int,
+    ) -> None:
+        alphas = np.array([read(name) for name in self.options.alpha_column], np.float64, ndmin=2)
+        scratch = np.zeros(kernel.SCRATCH)
+        for name, plan, averages in self._plan.values:
+            given = slots, times, read(name), alphas
+            kernel.fold(*given, self._records, plan, averages, decay_missing, scratch, out, first)
+
+    def _since(self, slot: int) -> list[bytes]:
+        keys: list[bytes] = self.keys()[slot:].to_pylist()
+        return keys
+
+    def _slots(self, keys: pa.Array) -> Numbers:
+        before = len(self)
+        slots = self._index.slots(keys)
+        if len(self) > len(self._records):
+            grown = empty((max(len(self), 2 * before), self._records.shape[1]), np.int64)
+            grown[:before] = self._records[:before]
+            self._records = grown
+        self._records[before : len(self)] = self._plan.blank
+        return slots

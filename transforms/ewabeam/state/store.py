@@ -1,0 +1,295 @@
+"""The saved state: one SQLite file that holds the options, each key's record and a job's notes."""
+
+from __future__ import annotations
+
+import json
+import os
+import sqlite3
+import time
+import uuid
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from ewabeam.core.series import Seed, SeriesTable
+from ewabeam.errors import StateError
+from ewabeam.options import Options
+
+VERSION = 1
+FILE_NAME = "state.sqlite"
+_APPLICATION_ID = int.from_bytes(b"EWAB")
+_KEYS_PER_QUERY = 500
+# A larger file is checked only where it is read, so that opening does not slow with idle keys.
+_FULL_CHECK_BYTES = 16 << 20
+_SCHEMA = f"""
+    PRAGMA application_id = {_APPLICATION_ID};
+    PRAGMA user_version = {VERSION};
+    CREATE TABLE series (key BLOB PRIMARY KEY, record BLOB, last INTEGER, crc INTEGER)
+        WITHOUT ROWID;
+    CREATE TABLE notes (topic TEXT, name TEXT, value BLOB, crc INTEGER, PRIMARY KEY (topic, name));
+"""
+
+
+class Store:
+    """An open state. A writer has it to itself until it closes; readers may look on."""
+
+    def __init__(
+        self, folder: str | os.PathLike[str], *, write: bool = False, on_flink: bool = False
+    ) -> None:
+        self.folder = Path(folder)
+        file = self.folder / FILE_NAME
+        with ExitStack() as opened, self._explained():
+            if write:
+                self.folder.mkdir(parents=True, exist_ok=True)
+                opened.enter_context(self._lock())
+                if not file.exists():
+                    _create(file)
+            elif not file.exists():
+                raise StateError(f"{self.folder} holds no saved state")
+            self._db = opened.enter_context(closing(_connect(file, timeout=600)))
+            self._check_format(file)
+            if not on_flink and self.get("flink"):
+                raise StateError(
+                    f"the state in {self.folder} belongs to a stream on Flink, whose checkpoints "
+                    "hold the averages: only stream --runner flink can use it"
+                )
+            self._opened = opened.pop_all()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._opened.close()
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """All changes made inside are on disk at the end, or none is."""
+        with self._explained(), self._db:
+            self._db.execute("BEGIN IMMEDIATE")
+            yield
+
+    @property
+    def options(self) -> Options | None:
+        """The options that made this state; None until something has been folded."""
+        arguments = self.get("options")
+        return None if arguments is None else Options.of(**arguments)
+
+    def check(self, options: Options) -> None:
+        if (saved := self.options) and (differences := saved.differences(options)):
+            raise self.made_otherwise(differences)
+
+    def made_otherwise(self, differences: Iterable[str]) -> StateError:
+        return StateError(
+            f"the state in {self.folder} was made with other options ({'; '.join(differences)}): "
+            "use the same options, or a new state"
+        )
+
+    def seed(self, keys: list[bytes]) -> list[tuple[bytes, bytes]]:
+        """The saved records of those of `keys` that have one."""
+        found = []
+        for start in range(0, len(keys), _KEYS_PER_QUERY):
+            some = keys[start : start + _KEYS_PER_QUERY]
+            found += self._records(f"WHERE key IN ({','.join('?' * len(some))})", some)
+        return found
+
+    def table(self) -> SeriesTable:
+        """Every key's state, in the order of the keys."""
+        if (options := self.options) is None:
+            raise StateError(f"the state in {self.folder} has folded no rows yet")
+        table = SeriesTable(options)
+        if saved := self._records("ORDER BY key"):
+            records = np.frombuffer(b"".join(record for _, record in saved), "<i8")
+            keys = [key for key, _ in saved]
+            table.add(keys, records.reshape(len(saved), -1).astype(np.int64))
+        return table
+
+    def write(self, records: Iterable[tuple[bytes, bytes]], last: int | None = None) -> None:
+        """Saves records. `last` is when they were heard of, for rows that have no time."""
+        self._db.executemany(
+            "INSERT OR REPLACE INTO series VALUES (?, ?, ?, ?)",
+            (
+                (key, record, last or last_time(record), zlib.crc32(key + record))
+                for key, record in sorted(records)
+            ),
+        )
+
+    def replace_series(self, table: SeriesTable) -> None:
+        self.put("options", table.options.arguments())
+        self._db.execute("DELETE FROM series")
+        self.write(records_of(table), None if table.options.time else time.time_ns())
+
+    def remove(self, keys: Iterable[bytes]) -> None:
+        self._db.executemany("DELETE FROM series WHERE key = ?", ((key,) for key in keys))
+
+    def silent_keys(self, since: int) -> list[bytes]:
+        """The keys last heard of before the time `since`."""
+        self._query("CREATE INDEX IF NOT EXISTS series_by_last ON series (last)")
+        return [key for (key,) in self._query("SELECT key FROM series WHERE last < ?", [since])]
+
+    def count(self) -> int:
+        return int(self._query("SELECT count(*) FROM series")[0][0])
+
+    def get(self, name: str, topic: str = "") -> Any:
+        """A note's value, as `put` took it, or None."""
+        return self._notes("topic = ? AND name = ?", [topic, name]).get(name)
+
+    def get_all(self, topic: str) -> dict[str, Any]:
+        return self._notes("topic = ?", [topic])
+
+    def put(self, name: str, value: Any, topic: str = "") -> None:
+        """Keeps bytes, or anything that JSON can hold. None removes the note."""
+        if value is None:
+            self._db.execute("DELETE FROM notes WHERE topic = ? AND name = ?", [topic, name])
+            return
+        tagged = b"B" + value if isinstance(value, bytes) else b"J" + json.dumps(value).encode()
+        crc = zlib.crc32(name.encode() + tagged)
+        self._db.execute(
+            "INSERT OR REPLACE INTO notes VALUES (?, ?, ?, ?)", [topic, name, tagged, crc]
+        )
+
+    def damaged(self, cause: object) -> StateError:
+        return StateError(
+            f"the state in {self.folder} is damaged ({cause}): restore it from a copy, "
+            "or start again with a new state and a new output"
+        )
+
+    def _notes(self, where: str, parameters: list[str]) -> dict[str, Any]:
+        rows = self._query(f"SELECT name, value, crc FROM notes WHERE {where}", parameters)
+        if any(not _matches(crc, str(name).encode(), value) for name, value, crc in rows):
+            raise self.damaged("a note fails its checksum")
+        return {
+            n: value[1:] if value[:1] == b"B" else json.loads(value[1:]) for n, value, _ in rows
+        }
+
+    def _records(self, clause: str, parameters: Iterable[bytes] = ()) -> list[tuple[bytes, bytes]]:
+        rows = self._query(f"SELECT key, record, crc FROM series {clause}", parameters)
+        if any(not _matches(crc, key, record) for key, record, crc in rows):
+            raise self.damaged("a key's record fails its checksum")
+        return [(key, record) for key, record, _ in rows]
+
+    def _query(self, sql: str, parameters: Iterable[object] = ()) -> list[Any]:
+        with self._explained():
+            return self._db.execute(sql, list(parameters)).fetchall()
+
+    def _check_format(self, file: Path) -> None:
+        if self._query("PRAGMA application_id") != [(_APPLICATION_ID,)]:
+            raise self.damaged(f"{FILE_NAME} is empty or not ewabeam's")
+        if (version := self._query("PRAGMA user_version")[0][0]) > VERSION:
+            raise StateError(
+                f"the state in {self.folder} was saved by a newer release (format {version}; "
+                f"this one reads up to {VERSION}): upgrade ewabeam"
+            )
+        small = file.stat().st_size <= _FULL_CHECK_BYTES
+        if small and self._query("PRAGMA integrity_check(1)") != [("ok",)]:
+            raise self.damaged("its pages do not fit together")
+        if self.get("id") is None:
+            raise self.damaged("it has lost its name")
+        # EXTRA also syncs the journal's removal, which is the moment of commit.
+        self._query("PRAGMA synchronous = EXTRA")
+
+    @contextmanager
+    def _lock(self) -> Iterator[None]:
+        """SQLite's own file lock: it works on every platform and ends with the process."""
+        with closing(_connect(self.folder / "lock", timeout=0)) as lock:
+            lock.execute("PRAGMA journal_mode = OFF")
+            lock.execute("BEGIN EXCLUSIVE")
+            yield
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (FileExistsError, NotADirectoryError) as error:
+            raise StateError(f"{self.folder} is not a folder, so it cannot hold a state") from error
+        except sqlite3.DatabaseError as error:
+            code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF
+            if code == sqlite3.SQLITE_BUSY:
+                raise StateError(f"the state in {self.folder} is in use by another run") from error
+            if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR):
+                raise self.damaged(error) from error
+            raise StateError(f"cannot use the state in {self.folder}: {error}") from error
+
+
+def records_of(table: SeriesTable) -> Iterator[tuple[bytes, bytes]]:
+    """Each key of `table` with its record as it is saved."""
+    keys = table.keys().to_pylist()
+    records = np.ascontiguousarray(table.records[: len(keys)], "<i8")
+    return zip(keys, records.view(f"V{records.shape[1] * 8}").ravel().tolist(), strict=True)
+
+
+def last_time(record: bytes) -> int:
+    return int.from_bytes(record[:8], "little", signed=True)
+
+
+def check_replaceable(store: Store, options: Options) -> None:
+    """A job's averages go with its source position and output, so they are never overwritten."""
+    store.check(options)
+    if store.get("commit"):
+        raise StateError(
+            f"the state in {store.folder} belongs to an etl or stream job: save to a new folder"
+        )
+
+
+def save_series(path: str | os.PathLike[str], table: SeriesTable) -> None:
+    """Makes `table` the state in the folder `path`."""
+    with Store(path, write=True) as store, store.transaction():
+        check_replaceable(store, table.options)
+        store.replace_series(table)
+
+
+def load_series(path: str | os.PathLike[str]) -> SeriesTable:
+    with Store(path) as store:
+        return store.table()
+
+
+def saved_seed(path: str | os.PathLike[str], options: Options) -> Seed:
+    """A picklable seed that looks keys up in the state at `path`, which `options` must fit."""
+    with Store(path) as store:
+        store.check(options)
+    return _SavedSeed(os.path.abspath(path))
+
+
+def sync(path: Path) -> None:
+    """Puts a file's content, or a folder's names, on disk."""
+    if os.name == "nt" and path.is_dir():
+        return
+    descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@dataclass(frozen=True)
+class _SavedSeed:
+    path: str
+
+    def __call__(self, keys: list[bytes]) -> list[tuple[bytes, bytes]]:
+        with Store(self.path) as store:
+            return store.seed(keys)
+
+
+def _connect(file: Path, timeout: float) -> sqlite3.Connection:
+    return sqlite3.connect(file, timeout=timeout, isolation_level=None, check_same_thread=False)
+
+
+def _create(file: Path) -> None:
+    """Builds the file aside, so that an empty one can only mean damage."""
+    fresh = file.with_suffix(".new")
+    fresh.unlink(missing_ok=True)
+    name = b'J"%s"' % uuid.uuid4().hex[:12].encode()
+    with closing(_connect(fresh, timeout=0)) as db:
+        db.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;" + _SCHEMA)
+        db.execute("INSERT INTO notes VALUES ('', 'id', ?, ?)", [name, zlib.crc32(b"id" + name)])
+    sync(fresh)
+    fresh.replace(file)
+    sync(file.parent)
+
+
+def _matches(crc: object, name: object, value: object) -> bool:
+    return isinstance(name, bytes) and isinstance(value, bytes) and crc == zlib.crc32(name + value)
