@@ -3,7 +3,6 @@
 import gc
 import os
 import sys
-from types import ModuleType
 
 # Imports make some 200,000 objects and no garbage. A stream's rows wait while garbage is collected.
 _OBJECTS_PER_COLLECTION = {"batch": 400_000, "stream": 20_000}
@@ -25,14 +24,4 @@ def prepare_process() -> None:
 def prepare_command(name: str, is_local: bool) -> None:
     gc.set_threshold(_OBJECTS_PER_COLLECTION.get(name, 100_000))
     if is_local:
-        _trim_beam()
-
-
-def _trim_beam() -> None:
-    """For a process whose only pipeline is that of `local.py`."""
-    _left_out.add("apache_beam.io.gcp.bigquery")
-    # What Beam's --disable_beartype does, less the import that it makes all the same.
-    door, roar = ModuleType("beartype.door"), ModuleType("beartype.roar")
-    vars(door)["is_subhint"], vars(roar)["BeartypeDoorException"] = issubclass, TypeError
-    for module in (door, roar):
-        sys.modules.setdefault(module.__name__, module)
+        _left_out.add("apache_beam.io.gcp.bigquery")  # the local pipeline has no use for it

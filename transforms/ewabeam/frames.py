@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ewabeam.core.arrays import Numbers, nans, to_arrow
+from ewabeam.core.arrays import Numbers, nans, to_arrow, to_numpy
 from ewabeam.core.columns import NEVER, is_number
 from ewabeam.errors import DataError, UsageError
 
@@ -80,7 +80,7 @@ class _Pandas(Frame):
 def _writable(column: pa.Array) -> Numbers:
     """The column for pandas, which edits in place. A null float already holds NaN."""
     if pa.types.is_floating(column.type) or (column.type == pa.int64() and not column.null_count):
-        return np.frombuffer(column.buffers()[1], column.type.to_pandas_dtype(), len(column))
+        return to_numpy(column)
     numbers: Numbers = column.to_numpy(zero_copy_only=False, writable=True)
     return numbers
 

@@ -13,7 +13,7 @@ from typing import Any
 import apache_beam as beam
 import pyarrow as pa
 
-from ewabeam.beam.coders import RecordsCoder
+from ewabeam.beam.coders import BUCKETED, RecordsCoder
 from ewabeam.beam.fold import FINAL, FoldBuckets
 from ewabeam.core.columns import NEVER, ORDER, TIME
 from ewabeam.core.ordering import sorted_batches
@@ -118,7 +118,7 @@ def _build(pipeline: beam.Pipeline, job: Job, files: list[InputFile], keeps_seri
         | "Split" >> beam.FlatMap(split_file, job, os.getcwd()).with_output_types(tuple[int, Any])
         | "Read" >> beam.ParDo(ReadPieces(job)).with_outputs(REPORTS, main="rows")
     )
-    read.rows.element_type = beam.typehints.Tuple[int, pa.RecordBatch]
+    read.rows.element_type = BUCKETED
     fold = beam.ParDo(FoldBuckets(job.options, gives_final=keeps_series))
     folded = read.rows | "Fold" >> fold.with_outputs(FINAL, main="rows")
     folded.rows.element_type = Folded

@@ -16,7 +16,7 @@ from apache_beam.transforms import userstate
 from apache_beam.transforms.window import GlobalWindows
 
 from ewabeam.beam.base import by_bucket
-from ewabeam.beam.coders import RecordsCoder
+from ewabeam.beam.coders import Parcel, RecordsCoder
 from ewabeam.core import kernel
 from ewabeam.core.arrays import Numbers, to_arrow, to_numpy
 from ewabeam.core.columns import ORDER, TIME
@@ -127,7 +127,7 @@ class ReadPieces(beam.DoFn):
 
     def process(
         self, element: tuple[int, Any], _: Any = _UNUSED_PARAM
-    ) -> Iterator[tuple[int, pa.RecordBatch]]:
+    ) -> Iterator[tuple[int, Parcel]]:
         job, report = self._job, self._report
         place, (source, piece) = element
         size = 0

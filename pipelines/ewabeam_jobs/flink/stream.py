@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 import apache_beam as beam
-import pyarrow as pa
 from apache_beam.options.pipeline_options import PipelineOptions
 
+from ewabeam.beam.coders import BUCKETED
 from ewabeam.beam.fold import FoldBuckets
 from ewabeam.core.series import Folded
 from ewabeam.errors import UsageError
@@ -93,7 +93,7 @@ def build(pipeline: beam.Pipeline, reading: Reading, writing: WriteDeliveries) -
         | "Lanes" >> beam.FlatMap(_lanes, reading.lanes.count).with_output_types(int)
         | "Read" >> beam.ParDo(ReadLanes(reading)).with_outputs(REJECTS, main="rows")
     )
-    read.rows.element_type = beam.typehints.Tuple[int, pa.RecordBatch]
+    read.rows.element_type = BUCKETED
     fold = FoldBuckets(reading.options, reading.folder.seed, CELL)
     results = (
         read.rows

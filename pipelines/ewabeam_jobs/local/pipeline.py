@@ -1,6 +1,5 @@
-"""A bounded run of the stateful DoFn inside this process, with its data passed by reference."""
+"""A bounded Beam pipeline inside this process, whose rows are passed by reference."""
 
-import json
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
@@ -13,7 +12,7 @@ from apache_beam.portability.api import beam_runner_api_pb2
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from apache_beam.transforms.environments import EmbeddedPythonEnvironment
 
-from ewabeam.beam.fold import Feed, FoldBuckets
+from ewabeam.beam.fold import fold_counted
 from ewabeam.core.series import Folded, Seed, SeriesTable
 from ewabeam.options import Options
 
@@ -22,9 +21,8 @@ from ewabeam.options import Options
 class _Run:
     batches: Iterable[pa.RecordBatch]
     emit: Callable[[Folded], None]
-    seed: Seed | None
     table: SeriesTable
-    error: BaseException | None = None
+    error: Exception | None = None  # kept from Beam, which would log and reword it
 
 
 # Beam pickles what a pipeline holds, so the pipeline holds only a number into this table.
@@ -32,40 +30,26 @@ _RUNS: dict[int, _Run] = {}
 _NO_OPTIONS = PipelineOptions([])
 
 
-@dataclass(frozen=True)
-class _Reference(Feed):
-    """Stands for a run. It keeps the caller's errors from Beam, which would log and reword them."""
+class _FoldRun(beam.DoFn):
+    """A run's rows come in their final order, so they need no shuffle and no wait."""
 
-    number: int
-
-    def batches(self) -> Iterator[pa.RecordBatch]:
-        run = _RUNS[self.number]
+    def process(self, _: bytes, number: int) -> Iterator[Folded]:
+        run = _RUNS[number]
         try:
-            for batch in run.batches:
-                yield batch
+            for folded in fold_counted(run.table, run.batches):
+                yield folded
                 if run.error:
                     return
         except Exception as error:
             run.error = error
 
-    def seed(self, keys: list[bytes]) -> Iterable[tuple[bytes, bytes]]:
-        run = _RUNS[self.number]
-        try:
-            return list(run.seed(keys)) if run.seed else []
-        except Exception as error:
-            run.error = error
-            return []
 
-    def emit(self, folded: Folded) -> None:
-        run = _RUNS[self.number]
-        try:
-            if not run.error:
-                run.emit(folded)
-        except Exception as error:
-            run.error = error
-
-    def folded_into(self, table: SeriesTable) -> None:
-        _RUNS[self.number].table = table
+def _emit(folded: Folded, number: int) -> None:
+    run = _RUNS[number]
+    try:
+        run.emit(folded)
+    except Exception as error:
+        run.error = error
 
 
 def fold_locally(
@@ -75,36 +59,29 @@ def fold_locally(
     seed: Seed | None = None,
 ) -> SeriesTable:
     """Fold `batches` in the order given, and return the state of the keys that they hold."""
-    run = _Run(batches, emit, seed, SeriesTable(options))
+    run = _Run(batches, emit, SeriesTable(options, seed))
     number = next(number for number in count() if _RUNS.setdefault(number, run) is run)
     try:
-        plan = _plan(json.dumps(options.arguments()), seed is not None, number)
-        pipeline = beam_runner_api_pb2.Pipeline.FromString(plan)
+        pipeline = beam_runner_api_pb2.Pipeline.FromString(_plan(number))
         # Named, because Beam's default runner would try to download Prism.
         FnApiRunner().run_via_runner_api(pipeline, _NO_OPTIONS).wait_until_finish()
     finally:
         del _RUNS[number]
     if run.error:
         raise run.error
+    run.table.seed = None
     return run.table
 
 
 @lru_cache(maxsize=16)
-def _plan(arguments: str, seeded: bool, number: int) -> bytes:
+def _plan(number: int) -> bytes:
     """Kept, because building the pipeline costs a stream's commit more than running it."""
-    reference = _Reference(number)
     pipeline = beam.Pipeline(FnApiRunner(), _NO_OPTIONS)
-    fold = FoldBuckets(Options.of(**json.loads(arguments)), reference.seed if seeded else None)
     _ = (
         pipeline
         | beam.Impulse()
-        | "Refer" >> beam.Map(_to_bucket, reference).with_output_types(tuple[int, _Reference])
-        | "Fold" >> beam.ParDo(fold).with_output_types(Folded)
-        | "Emit" >> beam.Map(reference.emit)
+        | "Fold" >> beam.ParDo(_FoldRun(), number)
+        | "Emit" >> beam.Map(_emit, number)
     )
     in_process = EmbeddedPythonEnvironment.default()
     return bytes(pipeline.to_runner_api(default_environment=in_process).SerializeToString())
-
-
-def _to_bucket(_: bytes, reference: _Reference) -> tuple[int, _Reference]:
-    return 0, reference

@@ -73,7 +73,7 @@ def _is_plain_number(kind: pa.DataType) -> bool:
 
 
 def _numbers(column: pa.Array, null: bytes, names: dict[str, bytes]) -> pa.Array:
-    numbers = to_numpy(column, column.type.to_pandas_dtype())
+    numbers = to_numpy(column)
     cells = number_cells(numbers)
     if numbers.dtype.kind == "f" and not np.isfinite(numbers).all():
         found = {"inf": numbers == np.inf, "-inf": numbers == -np.inf, "nan": np.isnan(numbers)}

@@ -14,6 +14,7 @@ from apache_beam.runners.common import DoFnSignature
 from apache_beam.transforms.util import ReshufflePerKey
 from apache_beam.utils.timestamp import MIN_TIMESTAMP
 
+from ewabeam.beam.coders import BUCKETED, Parcel
 from ewabeam.beam.fold import MILLISECOND, FoldBuckets, count
 from ewabeam.core.arrays import Numbers, to_arrow
 from ewabeam.core.columns import ORDER, TIME, with_time
@@ -79,13 +80,13 @@ class SmoothingTransform(beam.PTransform):
             seed = saved_seed(self._initial_state, options)
         gathered = pcoll | "Gather" >> beam.ParDo(gather).with_outputs(REJECTS, main="batches")
         batches = gathered.batches
-        batches.element_type = beam.typehints.Tuple[int, pa.RecordBatch]
+        batches.element_type = BUCKETED
         # Beam's tagged outputs forget that their input is unbounded.
         batches.is_bounded = gathered[REJECTS].is_bounded = pcoll.is_bounded
         if pcoll.is_bounded and _runner(pcoll) in _FN_API_RUNNERS and _may_defer(pcoll):
             # Behind a splittable DoFn that defers, this runner would end the window many times.
             batches |= "Await all" >> ReshufflePerKey()
-            batches.element_type = beam.typehints.Tuple[int, pa.RecordBatch]
+            batches.element_type = BUCKETED
         cell = None if pcoll.is_bounded else self._release_nanos // 1000
         dofn = FoldBuckets(options, seed, cell, in_memory=_runner(pcoll) in _ONE_WORKER_RUNNERS)
         fold = beam.ParDo(dofn).with_output_types(Folded)
@@ -151,15 +152,12 @@ def with_time_and_order(
     return with_time(batch, options)
 
 
-def by_bucket(
-    batch: pa.RecordBatch, options: Options, buckets: int
-) -> Iterator[tuple[int, pa.RecordBatch]]:
+def by_bucket(batch: pa.RecordBatch, options: Options, buckets: int) -> list[tuple[int, Parcel]]:
+    """The elements that `FoldBuckets` takes, whose Beam type is BUCKETED."""
     if buckets == 1:
-        yield from [(0, batch)] if len(batch) else []
-    else:
-        yield from groups(
-            batch, buckets_of(key_bytes(batch, options.key), buckets).astype(np.int64)
-        )
+        return [(0, Parcel(batch))] if len(batch) else []
+    labels = buckets_of(key_bytes(batch, options.key), buckets).astype(np.int64)
+    return [(bucket, Parcel(rows)) for bucket, rows in groups(batch, labels)]
 
 
 def groups(batch: pa.RecordBatch, labels: Numbers) -> Iterator[tuple[int, pa.RecordBatch]]:

@@ -18,7 +18,7 @@ from ewabeam.beam.base import (
     with_time_and_order,
 )
 from ewabeam.beam.fold import STAMP, stamps
-from ewabeam.core.arrays import from_bytes, to_arrow
+from ewabeam.core.arrays import concat, from_bytes, to_arrow
 from ewabeam.core.columns import LATE, TIME, check_names, readings, unfit_rows, visible
 from ewabeam.core.series import Folded
 from ewabeam.errors import DataError, UsageError, unknown
@@ -80,4 +80,5 @@ class _Restamp(beam.DoFn):
     def process(self, folded: Folded, window: Any = beam.DoFn.WindowParam) -> Iterator[Any]:
         batch = folded.with_late(LATE)
         for stamp, rows in groups(batch, stamps(batch)):
-            yield windowed_value.create(visible(rows), stamp, (window,))
+            # A copy, since Beam would pickle a slice with all that it was cut from.
+            yield windowed_value.create(concat([visible(rows)]), stamp, (window,))

@@ -1,11 +1,12 @@
 """Coders for what crosses a shuffle or rests in keyed state. All of it is Arrow IPC."""
 
 import json
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from apache_beam import coders
+from apache_beam import coders, typehints
 
 from ewabeam.beam.packing import packed, unpacked
 from ewabeam.core.arrays import to_arrow, to_mask, to_numpy
@@ -30,6 +31,16 @@ def from_bytes(encoded: bytes) -> pa.RecordBatch:
     return pa.ipc.open_stream(encoded).read_next_batch()
 
 
+@dataclass(frozen=True)
+class Parcel:
+    """Rows on their way to their bucket. A type of our own, so that its coder is ours alone."""
+
+    batch: pa.RecordBatch
+
+
+BUCKETED = typehints.Tuple[int, Parcel]
+
+
 class BatchCoder(coders.Coder):
     def encode(self, value: pa.RecordBatch) -> bytes:
         return to_bytes(packed(value))
@@ -37,11 +48,19 @@ class BatchCoder(coders.Coder):
     def decode(self, encoded: bytes) -> pa.RecordBatch:
         return unpacked(from_bytes(encoded))
 
-    def estimate_size(self, value: pa.RecordBatch) -> int:
-        return int(value.nbytes)
+
+class ParcelCoder(coders.Coder):
+    def encode(self, value: Parcel) -> bytes:
+        return BatchCoder().encode(value.batch)
+
+    def decode(self, encoded: bytes) -> Parcel:
+        return Parcel(BatchCoder().decode(encoded))
+
+    def estimate_size(self, value: Parcel) -> int:
+        return int(value.batch.nbytes)
 
     def to_type_hint(self) -> Any:
-        return pa.RecordBatch
+        return Parcel
 
 
 class FoldedCoder(coders.Coder):
@@ -82,5 +101,5 @@ class RecordsCoder(coders.Coder):
         return table
 
 
-coders.registry.register_coder(pa.RecordBatch, BatchCoder)
+coders.registry.register_coder(Parcel, ParcelCoder)
 coders.registry.register_coder(Folded, FoldedCoder)

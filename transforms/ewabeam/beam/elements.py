@@ -105,7 +105,7 @@ class _Gather(beam.DoFn):
                 yield self._reject(held[row], micros[row], windows, reason)
             fit &= ~unfit
         for pair in by_bucket(batch.filter(to_arrow(fit)), options, self._buckets):
-            yield windowed_value.create(pair, int(stamps(pair[1]).min()), windows)
+            yield windowed_value.create(pair, int(stamps(pair[1].batch).min()), windows)
 
     def _to_batch(self, held: list[Any], micros: Numbers) -> pa.RecordBatch:
         options = self._shape.options

@@ -4,7 +4,6 @@ Its Beam key is a bucket of the user's keys and its elements are Arrow batches, 
 an element is paid once a batch. Keyed state holds those keys' records and the rows that wait.
 """
 
-from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -16,7 +15,7 @@ from apache_beam.transforms import userstate
 from apache_beam.transforms.timeutil import TimeDomain
 from apache_beam.utils.timestamp import Timestamp
 
-from ewabeam.beam.coders import BatchCoder, RecordsCoder
+from ewabeam.beam.coders import BatchCoder, Parcel, RecordsCoder
 from ewabeam.beam.timers import cell_spans, set_holding
 from ewabeam.core.arrays import Numbers, concat, to_numpy
 from ewabeam.core.columns import ORDER
@@ -44,19 +43,20 @@ def count(name: str, rows: int) -> None:
         Metrics.counter("ewabeam", name).inc(rows)
 
 
-class Feed(ABC):
-    """A reference to a bucket's rows in their final order, so they need no shuffle and no wait."""
-
-    @abstractmethod
-    def batches(self) -> Iterable[pa.RecordBatch]: ...
-
-    @abstractmethod
-    def folded_into(self, table: SeriesTable) -> None:
-        """Takes the bucket's state over, after the last batch."""
+def fold_counted(table: SeriesTable, batches: Iterable[pa.RecordBatch]) -> Iterator[Folded]:
+    """Fold `batches` in the order given, and count their rows in Beam's metrics."""
+    for batch in batches:
+        folded = table.fold(batch)
+        late = 0 if folded.late is None else int(folded.late.sum())
+        count("folded", len(folded.batch) - late)
+        count("late", late)
+        count("tied", folded.ties)
+        count("duplicates", folded.duplicates)
+        yield folded
 
 
 class FoldBuckets(beam.DoFn):
-    """Takes (bucket, batch or Feed) and gives `Folded` rows.
+    """Takes (bucket, Parcel) and gives `Folded` rows.
 
     Batches carry TIME. They wait until the watermark passes the end of their STAMP's cell of
     `release_micros`, or with None until the end of the window. There, `gives_final` also sends
@@ -79,20 +79,16 @@ class FoldBuckets(beam.DoFn):
 
     def process(
         self,
-        element: tuple[int, Any],
+        element: tuple[int, Parcel],
         stamp: Any = beam.DoFn.TimestampParam,
         window: Any = beam.DoFn.WindowParam,
         records: Any = _RECORDS_PARAM,
         waiting: Any = _WAITING_PARAM,
         earliest: Any = _EARLIEST_PARAM,
         timer: Any = _RELEASE_PARAM,
-    ) -> Iterator[Folded]:
-        _, rows = element
-        if isinstance(rows, Feed):
-            yield from self._fold(rows.batches(), records)
-            rows.folded_into(records.read())
-            records.clear()  # or Beam would encode every key's record, for no reader
-        elif self._cell is None:
+    ) -> None:
+        rows = element[1].batch
+        if self._cell is None:
             waiting.add(rows)
             # Without the hold, windows downstream would close first and drop every result.
             if (held := earliest.read()) is None or stamp.micros < held:
@@ -142,14 +138,7 @@ class FoldBuckets(beam.DoFn):
                 raise StateError(f"the state was made with other options: {'; '.join(differences)}")
             table.options = self._options
         table.seed = self._seed
-        for batch in batches:
-            folded = table.fold(batch)
-            late = 0 if folded.late is None else int(folded.late.sum())
-            count("folded", len(folded.batch) - late)
-            count("late", late)
-            count("tied", folded.ties)
-            count("duplicates", folded.duplicates)
-            yield folded
+        yield from fold_counted(table, batches)
         table.seed = None
         records.write(table)
 

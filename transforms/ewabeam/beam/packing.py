@@ -51,7 +51,7 @@ def _packed(column: pa.Array) -> tuple[pa.Array, dict[bytes, str]]:
 
 def _unpacked(column: pa.Array, field: pa.Field, kind: pa.DataType) -> pa.Array:
     if _BASE in (field.metadata or {}):
-        offsets = to_numpy(column, column.type.to_pandas_dtype())
+        offsets = to_numpy(column)
         base = np.int64(int(field.metadata[_BASE]))
         return to_arrow(np.add(offsets, base, out=empty(offsets.shape, np.int64))).view(kind)
     if kind in _TEXTS and column.type != kind:

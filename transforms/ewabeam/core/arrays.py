@@ -17,8 +17,12 @@ def view(buffer: pa.Buffer | None, dtype: DTypeLike, start: int = 0, count: int 
     return np.frombuffer(buffer or b"", dtype, count, offset if count else 0)
 
 
-def to_numpy(array: pa.Array, dtype: DTypeLike) -> Numbers:
-    """The numbers of a fixed-width array. What stands under a null is arbitrary."""
+def to_numpy(array: pa.Array, dtype: DTypeLike | None = None) -> Numbers:
+    """The numbers of a fixed-width array, as `dtype` or their own. Under a null they are any."""
+    if dtype is None:
+        kind = array.type
+        letter = "f" if pa.types.is_floating(kind) else "i"
+        dtype = f"{'u' if pa.types.is_unsigned_integer(kind) else letter}{kind.byte_width}"
     return view(array.buffers()[1], dtype, array.offset, len(array))
 
 

@@ -9,15 +9,20 @@ from ewabeam.core.keys import KeyIndex
 
 
 def compact(column: pa.Array) -> pa.Array:
-    """Drop unused entries from a dictionary that is too large to repeat with every batch."""
-    if not pa.types.is_dictionary(column.type) or 8 * len(column.dictionary) <= len(column):
+    """Drop unused entries from a dictionary that is too large to repeat with every batch.
+
+    An ordered one stays whole, since its entries' order is part of the data.
+    """
+    kind = column.type
+    if (
+        not pa.types.is_dictionary(kind)
+        or kind.ordered
+        or 8 * len(column.dictionary) <= len(column)
+    ):
         return column
     used = column.indices.dictionary_encode()
-    codes, texts = (
-        used.indices.cast(column.type.index_type),
-        column.dictionary.take(used.dictionary),
-    )
-    return pa.DictionaryArray.from_arrays(codes, texts, ordered=column.type.ordered, safe=False)
+    codes, texts = used.indices.cast(kind.index_type), column.dictionary.take(used.dictionary)
+    return pa.DictionaryArray.from_arrays(codes, texts, safe=False)
 
 
 class Dictionaries:
