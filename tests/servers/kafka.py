@@ -1,5 +1,6 @@
 import subprocess
 import uuid
+from contextlib import closing
 
 from servers.process import HOST, QUICK_JVM, Server, free_port, installed, program
 
@@ -48,13 +49,14 @@ class Kafka(Server):
     def ready(self):
         return "Kafka Server started" in self.log.read_text(errors="replace")
 
-    def topic(self, partitions=1):
+    def topic(self, partitions=1, name=None, settings=None):
         """Makes a new topic and returns its name."""
         from confluent_kafka.admin import AdminClient, NewTopic
 
-        name = f"topic-{uuid.uuid4().hex[:12]}"
+        name = name or f"topic-{uuid.uuid4().hex[:12]}"
         admin = AdminClient({"bootstrap.servers": self.address, "log_level": 0})
-        admin.create_topics([NewTopic(name, partitions, 1)])[name].result(60)
+        topic = NewTopic(name, partitions, 1, config=settings or {})
+        admin.create_topics([topic])[name].result(60)
         return name
 
     def url(self, topic):
@@ -77,3 +79,17 @@ class Kafka(Server):
             key = None if keys is None else keys[row]
             producer.produce(topic, payload, key, on_delivery=lambda e, _: e and failures.append(e))
         assert producer.flush(120) == 0 and not failures, failures[:1]
+
+    def committed(self, topic, timeout=60):
+        """The payloads that a consumer of committed messages finds in the first partition."""
+        from confluent_kafka import Consumer, KafkaError, TopicPartition
+
+        settings = {"bootstrap.servers": self.address, "group.id": "test", "log_level": 0}
+        consumer = Consumer(settings | {"enable.partition.eof": True, "enable.auto.commit": False})
+        with closing(consumer):
+            consumer.assign([TopicPartition(topic, 0, 0)])
+            payloads = []
+            while (message := consumer.poll(timeout)) is not None and not message.error():
+                payloads.append(message.value())
+            assert message is not None and message.error().code() == KafkaError._PARTITION_EOF
+        return payloads

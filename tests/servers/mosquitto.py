@@ -27,3 +27,18 @@ class Mosquitto(Server):
 
     def url(self, topic_filter):
         return f"mqtt://{self.address}/{topic_filter}"
+
+    def publish(self, topic, payloads):
+        from paho.mqtt.publish import multiple
+
+        multiple([(topic, payload, 1, False) for payload in payloads], HOST, self.port)
+
+    def open_session(self, client_id, topic_filter):
+        """Leaves a lasting session behind, for which the broker queues messages."""
+        import paho.mqtt.client as paho
+
+        client = paho.Client(paho.CallbackAPIVersion.VERSION2, client_id, clean_session=False)
+        client.on_connect = lambda *_: client.subscribe(topic_filter, qos=1)
+        client.on_subscribe = lambda *_: client.disconnect()
+        client.connect(HOST, self.port)
+        client.loop_forever()
