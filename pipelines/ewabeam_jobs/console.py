@@ -4,14 +4,19 @@ import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 quiet = False
+_listener: ContextVar[Callable[[str], object] | None] = ContextVar("listener", default=None)
 
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
 def say(text: str) -> None:
     """One line. Control characters from a user's file must not reach the terminal."""
+    if listener := _listener.get():
+        listener(text)
+        return
     line = _CONTROLS.sub(lambda match: repr(match[0])[1:-1], text)
     erase = "\r\x1b[K" if sys.stderr.isatty() else ""
     print(f"{erase}ewabeam: {line}", file=sys.stderr, flush=True)
@@ -20,6 +25,16 @@ def say(text: str) -> None:
 def note(text: str) -> None:
     if not quiet:
         say(text)
+
+
+@contextmanager
+def diverted(listener: Callable[[str], object]) -> Iterator[None]:
+    """For a worker, whose standard error no user sees."""
+    token = _listener.set(listener)
+    try:
+        yield
+    finally:
+        _listener.reset(token)
 
 
 @contextmanager

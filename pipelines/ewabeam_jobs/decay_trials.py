@@ -1,8 +1,7 @@
 """What the report and tuning share: their options, and decays, keys and counts in words."""
 
-from argparse import Namespace
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
@@ -11,11 +10,12 @@ from ewabeam.core.columns import readings
 from ewabeam.core.keys import key_parts
 from ewabeam.decay import DECAY_OPTIONS, Decay
 from ewabeam.options import Options
-from ewabeam_jobs import console, flags
-from ewabeam_jobs.connectors.files.batch_output import Output
+from ewabeam_jobs import console
+from ewabeam_jobs.connectors.files.output import Output
 from ewabeam_jobs.formats.files import InputFile, find_files
 from ewabeam_jobs.formats.layout import Layout
 from ewabeam_jobs.inference.roles import survey
+from ewabeam_jobs.settings import Settings
 from ewabeam_jobs.summary import Summary
 
 
@@ -28,17 +28,16 @@ class Explored(Summary):
 
 
 def surveyed(
-    args: Namespace, output: Output, betas: Sequence[float]
+    settings: Settings, output: Output, betas: Sequence[float]
 ) -> tuple[list[InputFile], Layout, Options]:
     """The input and the options for it, with `betas` as the decays where the user names none."""
-    args = Namespace(**vars(args) | {"stats": "error"})
-    if not any(getattr(args, name, None) for name in DECAY_OPTIONS):
-        args.beta = betas
-    reading = flags.read_options(args)
-    files = find_files(args.input)
+    averages = settings.averages | {"stats": "error"}
+    if not averages.keys() & DECAY_OPTIONS:
+        averages["beta"] = betas
+    files = find_files(settings.inputs)
     output.check(file.path for file in files)
-    layout = survey(files, reading)
-    options = flags.fold_options(args, layout)
+    layout = survey(files, settings.reading)
+    options = replace(settings, averages=averages).options_for(layout)
     console.note(layout.describe())
     return files, layout, options
 

@@ -1,107 +1,142 @@
-"""The flags of `etl` and `stream`, checked before anything is opened. Light to import."""
+"""What a job was asked to do, checked before anything is opened. Light to import."""
 
-from argparse import ArgumentParser, Namespace
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
 from zoneinfo import ZoneInfo
 
-from ewabeam.durations import parse_duration
+from ewabeam.durations import SECOND, UNIT_NANOS
 from ewabeam.errors import UsageError
-from ewabeam_jobs import flags
-from ewabeam_jobs.connectors.addresses import Address, parse_address, parse_client_options
+from ewabeam.options import AVERAGE_OPTIONS, Options
+from ewabeam_jobs.connectors.addresses import Address, kind_of, parse_address
+from ewabeam_jobs.formats.options import ReadOptions
 
-
-def add_resuming_flags(parser: ArgumentParser, stream: bool) -> None:
-    flags.add_job_flags(parser)
-    add = parser.add_argument_group("resuming").add_argument
-    add(
-        "--late",
-        choices=("refold", "reject"),
-        help="what becomes of a row older than its key's last (default: "
-        + ("reject)" if stream else "refold into Parquet, else reject)"),
-    )
-    times = {
-        "--settle": ("10s", "take an unfinished line or file after it has rested this long"),
-        "--expire": (None, "forget the keys that have been silent this long"),
-    }
-    if stream:
-        times["--wait"] = "5s", "hold rows this long, so that those out of order are not late"
-        times["--max-future"] = "1h", "reject a row this far ahead of the clock"
-    for flag, (default, text) in times.items():
-        add(flag, metavar="TIME", default=default, help=f"{text} (default {default or 'never'})")
-    client = {"action": "append", "metavar": "NAME=VALUE"}
-    if stream:
-        add("--key-from-message", action="store_true", help="key by Kafka key or MQTT topic")
-        add(
-            "--from",
-            dest="start_at",
-            metavar="WHERE",
-            default="earliest",
-            help="where Kafka starts with no saved position: earliest (default), latest or a time",
-        )
-        add("--source-option", help="a setting of the source's client", **client)  # type: ignore[arg-type]
-    add("--sink-option", help="a setting of the Kafka sink's client", **client)  # type: ignore[arg-type]
-    flags.add_reading_flags(parser)
-    flags.add_average_flags(parser)
+if TYPE_CHECKING:
+    from ewabeam_jobs.formats.layout import Layout
 
 
 @dataclass(frozen=True)
 class Settings:
     """Durations are in nanoseconds."""
 
+    command: str
     inputs: tuple[str, ...]
-    source: Address | None
-    sink: Address | None
-    once: bool
-    settle: int
-    wait: int
-    max_future: int | None
-    expire: int | None
-    start: str | int
-    source_options: dict[str, str] = field(repr=False)
-    sink_options: dict[str, str] = field(repr=False)
+    reading: ReadOptions = field(default_factory=ReadOptions)
+    averages: dict[str, Any] = field(default_factory=dict)  # the library's options of that name
+    output: str | None = None
+    format: str | None = None
+    state: str | None = None
+    rejects: str | None = None
+    strict: bool = False
+    quiet: bool = False
+    summary: str | None = None
+    runner: str = "local"
+    beam_flags: tuple[str, ...] = ()
+    only: tuple[str, ...] = ()
+    forget: tuple[str, ...] = ()
+    late: str | None = None
+    settle: int = 10 * SECOND
+    expire: int | None = None
+    wait: int = 5 * SECOND
+    max_future: int | None = 3600 * SECOND
+    start_at: str | int = "earliest"  # or latest, or a time
+    source_option: dict[str, str] = field(default_factory=dict, repr=False)
+    sink_option: dict[str, str] = field(default_factory=dict, repr=False)
 
     @classmethod
-    def of(cls, args: Namespace) -> "Settings":
-        once = args.command == "etl"
-        inputs = tuple(args.input) if once else (args.input,)
-        if once and any(name == "-" or parse_address(name) for name in inputs):
-            raise UsageError("etl reads files; for a pipe, Kafka or MQTT, use: ewabeam stream")
-        if not args.state:
-            raise UsageError(
-                f"{args.command} needs --state DIR, a folder for what it must remember"
-            )
+    def of(cls, command: str, inputs: list[str], beam: list[str], given: dict[str, Any]) -> Self:
+        """`given` holds the options that the user named, parsed."""
+        averages = {name: given[name] for name in AVERAGE_OPTIONS if name in given}
+        Options.of(**averages)
+        reading = {f.name: given[f.name] for f in fields(ReadOptions) if f.name in given}
+        reading["columns"] = [name for text in given.get("columns", ()) for name in text.split(",")]
+        own = {f.name: given[f.name] for f in fields(cls) if f.name in given}
+        own |= {name: dict(own.get(name, ())) for name in ("source_option", "sink_option")}
+        if command == "etl":
+            own |= {"wait": 0, "max_future": None}
+        if "from" in given:
+            own["start_at"] = _start(given["from"], given.get("timezone"))
         settings = cls(
-            inputs=inputs,
-            source=parse_address(inputs[0]),
-            sink=parse_address(args.output or "-"),
-            once=once,
-            settle=parse_duration(args.settle, "--settle"),
-            wait=0 if once else parse_duration(args.wait, "--wait"),
-            max_future=None if once else parse_duration(args.max_future, "--max-future"),
-            expire=None if args.expire is None else parse_duration(args.expire, "--expire"),
-            start="earliest" if once else _start(args.start_at, args.timezone),
-            source_options=parse_client_options(
-                getattr(args, "source_option", None) or (), "--source-option"
-            ),
-            sink_options=parse_client_options(args.sink_option or (), "--sink-option"),
+            command, tuple(inputs), ReadOptions(**reading), averages, beam_flags=tuple(beam), **own
         )
-        settings._check(args.format)
+        if beam and settings.runner == "local":
+            raise UsageError("flags after -- go to Beam, and need a --runner other than local")
+        if command in ("etl", "stream"):
+            settings._check_resuming()
         return settings
 
-    def _check(self, form: str | None) -> None:
-        if self.sink and self.sink.scheme != "kafka":
+    @property
+    def once(self) -> bool:
+        """The job ends when it has read what is there."""
+        return self.command != "stream"
+
+    @property
+    def state_folder(self) -> Path:
+        assert self.state
+        return Path(self.state).expanduser()
+
+    @property
+    def source(self) -> Address | None:
+        return parse_address(self.inputs[0])
+
+    @property
+    def sink(self) -> Address | None:
+        return parse_address(self.output or "-")
+
+    @property
+    def source_kind(self) -> str:
+        return kind_of(self.inputs[0])
+
+    @property
+    def sink_kind(self) -> str:
+        return kind_of(self.output or "-")
+
+    def options_for(self, layout: "Layout") -> Options:
+        """The library's options, once the input has shown its columns."""
+        from ewabeam.core.columns import check_names
+
+        columns = {
+            "key": layout.key,
+            "value": layout.value,
+            "time": "+".join(layout.time) or None,
+            "time_unit": layout.time_unit if layout.time_unit in UNIT_NANOS else None,
+            "alpha_column": layout.alpha_column,
+        }
+        options = Options.of(**self.averages | columns)
+        options.check_has_time()
+        if options.decays_with_time and layout.time_is_counter:
+            raise UsageError(
+                f"{options.time!r} holds plain numbers; for a halflife in time, "
+                "say what they count with --time-unit"
+            )
+        check_names(layout.schema.names, options)
+        return options
+
+    def _check_resuming(self) -> None:
+        if self.once and any(name == "-" or parse_address(name) for name in self.inputs):
+            raise UsageError("etl reads files; for a pipe, Kafka or MQTT, use: ewabeam stream")
+        if self.once and self.runner != "local":
+            raise UsageError("etl runs on the local runner; on a cluster, use batch or stream")
+        if not self.state:
+            raise UsageError(
+                f"{self.command} needs --state DIR, a folder for what it must remember"
+            )
+        source, sink = self.source, self.sink
+        if sink and sink.scheme != "kafka":
             raise UsageError("the output must be a folder, - or a kafka:// URL")
-        if self.sink and self.sink == self.source:
-            raise UsageError(f"{self.sink} cannot be both the source and the output")
-        if self.sink and form not in (None, "jsonl"):
-            raise UsageError(f"Kafka gets JSON messages, so --format {form} does not fit")
-        if self.source_options and not self.source:
+        if sink and sink == source:
+            raise UsageError(f"{sink} cannot be both the source and the output")
+        if sink and self.format not in (None, "jsonl"):
+            raise UsageError(f"Kafka gets JSON messages, so --format {self.format} does not fit")
+        if self.source_option and not source:
             raise UsageError("--source-option is for a Kafka or MQTT source")
-        if self.sink_options and not self.sink:
+        if self.sink_option and not sink:
             raise UsageError("--sink-option is for a Kafka output")
-        if self.start != "earliest" and not (self.source and self.source.scheme == "kafka"):
+        if self.start_at != "earliest" and not (source and source.scheme == "kafka"):
             raise UsageError("--from is for a Kafka source")
+        if source and self.reading.key_from_file:
+            raise UsageError("--key-from-file needs files; for messages use --key-from-message")
         if self.expire == 0:
             raise UsageError("--expire 0 would forget every key at once; leave it out for never")
 

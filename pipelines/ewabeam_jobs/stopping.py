@@ -16,6 +16,10 @@ class Stop:
 
     requested = False
 
+    def heed(self) -> None:
+        if self.requested:
+            raise Stopped
+
     def wait(self, seconds: float) -> bool:
         deadline = time.monotonic() + seconds
         while not self.requested and time.monotonic() < deadline:

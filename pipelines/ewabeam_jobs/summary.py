@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+COUNTS = ("read", "written", "rejected", "tied", "late", "duplicates")
+
 
 @dataclass
 class Summary:
@@ -12,6 +14,15 @@ class Summary:
     late: int = 0
     duplicates: int = 0
     rejects_file: str | None = None
+
+    def add(self, other: "Summary") -> None:
+        for name in COUNTS:
+            setattr(self, name, getattr(self, name) + getattr(other, name))
+
+    def add_folded(self, written: int, tied: int, duplicates: int) -> None:
+        self.written += written
+        self.tied += tied
+        self.duplicates += duplicates
 
     def __str__(self) -> str:
         where = f" (see {self.rejects_file})" if self.rejected and self.rejects_file else ""

@@ -21,7 +21,7 @@ import pytest
 from ewabeam import smooth
 from ewabeam.core import ordering
 from ewabeam_jobs.cli import main
-from ewabeam_jobs.connectors.files import batch_output as output
+from ewabeam_jobs.connectors.files import output
 from reference import ALL_STATS, random_splits, random_table, shuffled
 
 FLAGS = ["--key", "sensor", "--value", "temp"]

@@ -5,6 +5,7 @@ import pytest
 
 from ewabeam import UsageError
 from ewabeam_jobs import cli
+from ewabeam_jobs.cli.parsing import parse
 
 CONFIG = "input: in.csv\nkey: no\nvalue: x\nbeta: [0.5, 0.75]\nstats: [ewa]\nmin-count: 1\n"
 
@@ -82,7 +83,7 @@ def test_fuzzed_configs_parse_or_are_refused():
             text.insert(chance.randrange(len(text) + 1), chance.choice(atoms))
         Path("job.yaml").write_text("".join(text))
         try:
-            outcomes.add(cli._parse(["run", "job.yaml"]).command)
+            outcomes.add(parse(["run", "job.yaml"]).command)
         except UsageError:
             outcomes.add("refused")
     assert outcomes == {"batch", "refused"}

@@ -33,10 +33,16 @@ def send(kafka, topic, rows):
     kafka.send(topic, messages(rows), [r["sensor"] for r in rows])
 
 
+def opened(kafka, topic, start="earliest"):
+    reader = kafka_source.KafkaReader(parse_address(kafka.url(topic)), {}, start)
+    while (position := reader.find_partitions({})) is None:
+        pass
+    return reader, position
+
+
 def read(kafka, topic, count, start="earliest"):
     """At least `count` committed messages, and all that the topic holds."""
-    source = kafka_source.KafkaTopic(parse_address(kafka.url(topic)), start=start)
-    position, reader, found = source.starts(), source.open(), []
+    (reader, position), found = opened(kafka, topic, start), []
     deadline = time.monotonic() + 60
     while len(found) < count or not reader.caught_up or reader.lag(position):
         assert time.monotonic() < deadline, f"{len(found)} of {count} messages came"
@@ -87,14 +93,14 @@ def test_a_crash_around_a_transaction_doubles_nothing(kafka, transaction, commit
     topic = kafka.topic()
     monkeypatch.setattr(kafka_sink, "_TRANSACTION_ROWS", 100)
     name = "_transact" if committed else "_flush"
-    step, calls = getattr(kafka_sink.KafkaSink, name), []
+    step, calls = getattr(kafka_sink.TransactionalKafkaSink, name), []
 
     def crashing(*arguments):
         calls.append(step(*arguments))
         if len(calls) == transaction:
             raise Crash
 
-    monkeypatch.setattr(kafka_sink.KafkaSink, name, crashing)
+    monkeypatch.setattr(kafka_sink.TransactionalKafkaSink, name, crashing)
     append("in/a.csv", ROWS)
     with pytest.raises(Crash):
         etl(output=kafka.url(topic))
@@ -140,8 +146,7 @@ def test_partitions_of_a_backlog_are_read_abreast(kafka, monkeypatch):
         producer.produce(topic, b"%d" % number, partition=partition, timestamp=1000 + number)
     assert producer.flush(60) == 0
     monkeypatch.setattr(kafka_source, "_POLL_MESSAGES", 2000)
-    source = kafka_source.KafkaTopic(parse_address(kafka.url(topic)))
-    position, reader, numbers = source.starts(), source.open(), []
+    (reader, position), numbers = opened(kafka, topic), []
     deadline = time.monotonic() + 60
     while len(numbers) < 12_000 and time.monotonic() < deadline:
         found = reader.poll(position, 0.1)

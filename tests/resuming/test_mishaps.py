@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from ewabeam.state.records import FILES
 from ewabeam.state.store import Store
 from ewabeam_jobs.cli import main
 from ewabeam_jobs.connectors.stdio.source import StdinSource
@@ -79,7 +80,7 @@ def test_a_name_that_rotation_passes_on_belongs_to_one_file():
         append(LOG, ROWS[start : start + 10])
         assert etl() == 0
     with Store("state") as store:
-        assert sum(present for *_, present in store.get_all("file").values()) == 2
+        assert sum(file.present for file in store.all(FILES).values()) == 2
     assert bits(rows_in()) == batch_of(ROWS[:40])
 
 
@@ -128,7 +129,7 @@ def test_a_key_whose_row_waits_does_not_expire(monkeypatch):
     times = [(0, "slow"), (3000, "slow"), (4000, "quick"), (5000, "quick")]
     rows = [row(n, second, key, n) for n, (second, key) in enumerate(times)]
     with trickling([(HEADER + lines(rows)).encode(), b""], monkeypatch):
-        monkeypatch.setattr("ewabeam_jobs.local.stream._GATHER_SECONDS", 0)
+        monkeypatch.setattr("ewabeam_jobs.connectors.layouts._GATHER_SECONDS", 0)
         assert stream("--wait", "10min", "--expire", "1h") == 0
     assert bits(rows_in()) == batch_of(rows)
 

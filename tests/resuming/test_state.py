@@ -11,6 +11,7 @@ import pyarrow as pa
 import pytest
 
 import ewabeam
+from ewabeam.state.migrations import VERSION
 from ewabeam_jobs.cli import main
 from ewabeam_jobs.connectors.files import sink as folder
 from resuming.jobs import (
@@ -67,7 +68,7 @@ def test_other_options_are_refused(flags, cause, half_done, capsys):
 
 def test_a_newer_format_is_refused(half_done, capsys):
     with closing(sqlite3.connect(FILE)) as db:
-        db.execute("PRAGMA user_version = 2")
+        db.execute(f"PRAGMA user_version = {VERSION + 1}")
     refused(capsys, "newer release")
 
 

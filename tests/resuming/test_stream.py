@@ -14,8 +14,8 @@ import pytest
 
 from ewabeam.core.columns import TIME
 from ewabeam.state.store import Store
+from ewabeam_jobs import status
 from ewabeam_jobs.cli import main
-from ewabeam_jobs.local import status
 from ewabeam_jobs.local import waiting as holding
 from ewabeam_jobs.summary import Summary
 from resuming.jobs import (
@@ -91,10 +91,10 @@ def released(held, batches, caught_up=False):
 def test_a_row_waits_for_its_own_key_or_for_the_clock(monkeypatch):
     clock = [0]
     monkeypatch.setattr(holding.time, "time_ns", lambda: clock[0])
-    held = holding.Held(None)
+    held = holding.Waiting(None)
     assert released(held, [timed(("a", 0), ("b", 1), ("a", 9))], caught_up=True) == []
     clock[0] = 5
-    held = holding.Held(held.saved())
+    held = holding.Waiting(held.saved())
     assert released(held, [timed(("b", 0), ("b", 2), ("a", 10))]) == [("a", 0)]
     clock[0] = 10
     assert released(held, []) == []
@@ -107,9 +107,9 @@ def test_disorder_within_the_wait_comes_out_in_order(seed):
     chance = random.Random(seed)
     rows = [(chance.choice("abc"), second) for second in range(300)]
     arrived = sorted(rows, key=lambda r: r[1] + chance.uniform(0, 10))
-    held, out = holding.Held(None), []
+    held, out = holding.Waiting(None), []
     for piece in np.array_split(np.arange(300), 40):
-        held = holding.Held(held.saved())
+        held = holding.Waiting(held.saved())
         out += released(held, [timed(*sorted((arrived[i] for i in piece), key=lambda r: r[1]))])
     out += [tuple(r.values()) for batch in held.everything() for r in batch.to_pylist()]
     assert sorted(out, key=lambda r: r[0]) == sorted(rows)

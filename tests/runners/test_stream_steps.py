@@ -10,9 +10,13 @@ import pytest
 
 from ewabeam.beam.timers import cell_spans
 from ewabeam.options import Options
-from ewabeam_jobs.flink import stream_sink
+from ewabeam.state.notes import Notes
+from ewabeam_jobs.connectors.commit import Commit
+from ewabeam_jobs.connectors.files import sink as folder_sink
 from ewabeam_jobs.flink.stream_folder import StreamFolder
 from ewabeam_jobs.flink.watermark import CELL, NOTHING, Watermark
+from ewabeam_jobs.settings import Settings
+from ewabeam_jobs.stopping import Stop
 
 READERS = {
     "parquet": pd.read_parquet,
@@ -24,10 +28,11 @@ READERS = {
 @pytest.mark.parametrize("form", READERS)
 @pytest.mark.parametrize("seed", range(3))
 def test_replays_cut_at_other_places_leave_each_row_once(form, seed, tmp_path, monkeypatch):
-    monkeypatch.setattr(stream_sink, "FULL_ROWS", 25)
+    monkeypatch.setattr(folder_sink, "FULL_ROWS", 25)
     chance = random.Random(seed)
-    output = stream_sink.PartsOutput(tmp_path, "rows-", form, Options.of(key="k", value="row"))
-    written, position = stream_sink.Written(), 0
+    settings = Settings("stream", ("in",), output=str(tmp_path / "out"), format=form)
+    sink = folder_sink.FolderSink(settings, Stop())
+    written, position = Notes(tmp_path / "writer", {}, shard=0), 0
     checkpoint = copy.deepcopy(written), position
     for _ in range(40):
         if chance.random() < 0.2:
@@ -35,10 +40,15 @@ def test_replays_cut_at_other_places_leave_each_row_once(form, seed, tmp_path, m
         elif chance.random() < 0.25:
             written, position = copy.deepcopy(checkpoint)
         rows = range(position, position + chance.choice([0, 3, 10, 20]))
-        batch = pa.record_batch({"k": ["a"] * len(rows), "row": rows}) if rows else None
-        output.write(0, batch, written)
+        sink.roll_back(written)
+        with sink.draft(commit := Commit(written), Options.of(key="k", value="row")) as draft:
+            if rows:
+                draft.write(pa.record_batch({"k": ["a"] * len(rows), "row": rows}))
+            draft.cut({}, 0)
+        commit.save()
+        sink.publish(written)
         position = rows.stop
-        parts = [READERS[form](file).row for file in sorted(tmp_path.iterdir())]
+        parts = [READERS[form](file).row for file in sorted(tmp_path.glob("out/*"))]
         assert [row for part in parts for row in part] == list(range(position))
     assert 1 < len(parts) <= position // 25 + 1
 

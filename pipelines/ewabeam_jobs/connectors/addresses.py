@@ -2,7 +2,7 @@
 
 import importlib
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote
@@ -63,14 +63,18 @@ def parse_address(text: str) -> Address | None:
     return Address(scheme, servers, path)
 
 
-def parse_client_options(pairs: Iterable[str], flag: str) -> dict[str, str]:
-    options = {}
-    for pair in pairs:
-        name, equals, value = pair.partition("=")
-        if not (name and equals):
-            raise UsageError(f"{flag} takes NAME=VALUE")
-        options[name] = value
-    return options
+def kind_of(place: str) -> str:
+    """The connector for an input or an output."""
+    if address := parse_address(place):
+        return "mqtt" if address.scheme == "mqtts" else address.scheme
+    return "stdio" if place == "-" else "files"
+
+
+def parse_client_option(pair: str, flag: str) -> tuple[str, str]:
+    name, equals, value = pair.partition("=")
+    if not (name and equals):
+        raise UsageError(f"{flag} takes NAME=VALUE")
+    return name, value
 
 
 def without_secrets(text: str, options: Mapping[str, str]) -> str:

@@ -2,50 +2,41 @@
 
 The transaction is the moment of commit. It holds the commit's number, and each staged file carries
 that number in its name. So after a crash a staged file is either dropped, or published by a step
-that may safely be repeated.
+that may safely be repeated. On Flink a checkpoint takes the transaction's place.
 """
 
 import errno
 import shutil
 import time
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
+from ewabeam.state.notes import Changes, Notes
+from ewabeam.state.records import COMMIT, FOLDER, FORGOTTEN, FORGOTTEN_UNTIL
 from ewabeam.state.store import Store, last_time, sync
 
 
 class Commit:
     """What the next commit will change. Only the staging folder changes before `save`."""
 
-    def __init__(self, store: Store) -> None:
-        self.store = store
-        self.number: int = (store.get("commit") or 0) + 1
-        self.notes: dict[tuple[str, str], Any] = {}
-        """New values by (topic, name); None removes a note."""
-        self.records: dict[bytes, bytes] = {}
-        self.folder = _staging(store)
+    def __init__(self, notes: Notes) -> None:
+        self.notes = notes
+        self.number = (notes.get(COMMIT) or 0) + 1
+        self.changes: Changes = {}
+        self.folder = _staging(notes)
         if not self.folder.exists():
-            self.folder.mkdir()
-            sync(store.folder)
-        drop_uncommitted(store)
+            self.folder.mkdir(parents=True)
+            sync(notes.folder)
+        drop_uncommitted(notes)
 
     def stage(self, role: str, name: object) -> Path:
-        """Where to write a file that `staged(store, role)` lists once this commit is saved."""
+        """Where to write a file that `staged(notes, role)` lists once this commit is saved."""
         return self.folder / f"{self.number}.{role}.{name}"
 
-    def save(self, heard: int | None, silent: Callable[[], list[bytes]]) -> int:
-        """Commits, forgets the keys that are `silent` after it, and returns their number."""
+    def save(self) -> None:
         for file in self.folder.glob(f"{self.number}.*"):
             sync(file)
         sync(self.folder)
-        with self.store.transaction():
-            self.store.write(self.records.items(), heard)
-            for (topic, name), value in self.notes.items():
-                self.store.put(name, value, topic)
-            self.store.put("commit", self.number)
-            forget(self.store, expired := silent())
-        return len(expired)
+        self.notes.update(self.changes | {COMMIT: self.number})
 
 
 def forget(store: Store, keys: list[bytes]) -> None:
@@ -53,31 +44,29 @@ def forget(store: Store, keys: list[bytes]) -> None:
     if not keys:
         return
     latest = min(max(last_time(record) for _, record in store.seed(keys)), time.time_ns())
-    store.put("forgotten_until", max(latest, store.get("forgotten_until") or latest))
+    store.put(FORGOTTEN_UNTIL, max(latest, store.get(FORGOTTEN_UNTIL) or latest))
     store.remove(keys)
-    if (store.get("folder") or {}).get("history"):
-        number = store.get("commit")
-        for key in keys:
-            store.put(key.hex(), number, "forgotten")
+    if (folder := store.get(FOLDER)) and folder.has_history:
+        store.update(dict.fromkeys((FORGOTTEN[key.hex()] for key in keys), store.get(COMMIT)))
 
 
-def drop_uncommitted(store: Store) -> None:
-    for path in _staging(store).glob(f"{(store.get('commit') or 0) + 1}.*"):
+def drop_uncommitted(notes: Notes) -> None:
+    for path in _staging(notes).glob(f"{(notes.get(COMMIT) or 0) + 1}.*"):
         if path.is_dir():
             shutil.rmtree(path)
         else:
             path.unlink()
 
 
-def staged(store: Store, role: str) -> list[tuple[str, Path]]:
+def staged(notes: Notes, role: str) -> list[tuple[str, Path]]:
     """The names and files of `role` that are committed and not published yet."""
-    files = sorted(_staging(store).glob(f"{store.get('commit')}.{role}.*"))
+    files = sorted(_staging(notes).glob(f"{notes.get(COMMIT)}.{role}.*"))
     return [(file.name.split(".", 2)[2], file) for file in files]
 
 
-def unpublished(store: Store) -> set[str]:
+def unpublished(notes: Notes) -> set[str]:
     """The roles that have committed files waiting."""
-    return {file.name.split(".")[1] for file in _staging(store).glob(f"{store.get('commit')}.*")}
+    return {file.name.split(".")[1] for file in _staging(notes).glob(f"{notes.get(COMMIT)}.*")}
 
 
 def move_into(folder: Path, files: list[tuple[str, Path]]) -> None:
@@ -107,5 +96,5 @@ def _move(file: Path, target: Path) -> None:
             copy.unlink(missing_ok=True)
 
 
-def _staging(store: Store) -> Path:
-    return store.folder / "staging"
+def _staging(notes: Notes) -> Path:
+    return notes.folder / "staging"

@@ -1,70 +1,69 @@
 """The layout of a resumed run's input: settled once, and then kept in the state."""
 
 import time
-from collections.abc import Callable
-from typing import Any, Literal
+from collections.abc import Callable, Iterable
 
+from ewabeam.durations import SECOND
 from ewabeam.errors import DataError, StateError, UsageError
 from ewabeam.options import Options
+from ewabeam.state.notes import Changes, made_otherwise
+from ewabeam.state.records import LAYOUT, OPTIONS, SavedLayout
 from ewabeam.state.store import Store
 from ewabeam_jobs import console
 from ewabeam_jobs.formats.layout import Layout
 from ewabeam_jobs.formats.options import ReadOptions
 from ewabeam_jobs.formats.rows import NoRows
+from ewabeam_jobs.settings import Settings
 
-Kind = Literal["files", "stdin", "messages"]
 Survey = Callable[[ReadOptions, Layout | None], Layout]
 
 # These change what a reading or a time means, so they hold for as long as the state does.
 _MEANINGS = ("timezone", "time_format", "time_unit", "decimal", "missing", "valid")
 # So many rows show whether the options fit. Fewer could be a few strays and no more.
 TELLING_ROWS = 100
+# Rows that wait anyway may as well show the columns together: the very first could be a stray.
+_GATHER_SECONDS = 2.0
 _PATIENCE_SECONDS = 10.0
 _PATIENCE_ROWS = 10
 
 
-def layout_notes(kind: Kind, layout: Layout, options: Options) -> dict[tuple[str, str], Any]:
-    return {
-        ("", "layout"): {"kind": kind, "layout": layout.to_json()},
-        ("", "options"): options.arguments(),
-    }
+def layout_notes(medium: str, layout: Layout, options: Options) -> Changes:
+    return {LAYOUT: SavedLayout(medium, layout.to_json()), OPTIONS: options.arguments()}
 
 
 class Layouts:
-    """`layout` and `options` are set once `settled`. `notes` must go into the next commit."""
+    """`layout` and `options` are set once `settled`. `changes` must go into the next commit."""
 
     layout: Layout
     options: Options
 
-    def __init__(
-        self,
-        store: Store,
-        kind: Kind,
-        reading: ReadOptions,
-        options_for: Callable[[Layout], Options],
-        gather_seconds: float = 0,
-    ) -> None:
-        self._gather_seconds = gather_seconds
+    def __init__(self, store: Store, settings: Settings) -> None:
+        self.reading, self.settled = settings.reading, False
+        self.changes: Changes = {}
+        self._settings, self._saved_options = settings, store.options
+        self._medium = {"files": "files", "stdio": "stdin"}.get(settings.source_kind, "messages")
         self._first_seen: float | None = None
         self._puzzled = False
-        self.reading = reading
-        self.settled = False
-        self.notes: dict[tuple[str, str], Any] = {}
-        self._store, self._kind, self._options_for = store, kind, options_for
-        saved = store.get("layout")
-        self.earlier = Layout.from_json(saved["layout"]) if saved else None
-        if self.earlier:
-            same_medium = (saved["kind"] == "messages") == (kind == "messages")
-            if same_medium:
-                self._check_meanings(self.earlier.options)
-            is_text = bool(self.earlier.dialect or self.earlier.shape)
-            if same_medium and reading == self.earlier.options and (is_text or kind == "files"):
-                self._take(self.earlier)
+        saved = store.get(LAYOUT)
+        self.earlier = earlier = Layout.from_json(saved.layout) if saved else None
+        if saved and earlier and (saved.medium == "messages") == (self._medium == "messages"):
+            self._check_unchanged(earlier.options, _MEANINGS)
+            is_text = bool(earlier.dialect or earlier.shape)
+            if self.reading == earlier.options and (is_text or self._medium == "files"):
+                self._take(earlier)
+        if not self.settled:
+            self._check_early()
+
+    def keep_earlier(self) -> None:
+        """For a job whose rows wait where they are out of reach: no flag may change their form."""
+        if earlier := self.earlier:
+            self._check_unchanged(earlier.options, vars(self.reading))
+            self.settle(lambda *_: earlier)
 
     def settle(self, survey: Survey) -> Layout:
         if not self.settled:
             self._take(survey(self.reading, self.earlier))
-            self.notes = layout_notes(self._kind, self.layout, self.options)
+            self.changes = layout_notes(self._medium, self.layout, self.options)
         return self.layout
 
     def settle_live(self, survey: Survey, rows: int) -> bool:
@@ -73,7 +72,7 @@ class Layouts:
             return True
         self._first_seen = self._first_seen or time.monotonic()
         waited = time.monotonic() - self._first_seen
-        if rows < TELLING_ROWS and waited < self._gather_seconds:
+        if rows < TELLING_ROWS and waited < min(self._settings.wait / SECOND, _GATHER_SECONDS):
             return False
         try:
             self.settle(survey)
@@ -86,20 +85,34 @@ class Layouts:
         return self.settled
 
     def _take(self, layout: Layout) -> None:
-        options = self._options_for(layout)
-        self._store.check(options)
+        self._check(options := self._settings.options_for(layout))
         self.layout, self.options, self.settled = layout, options, True
         console.note(layout.describe())
 
-    def _check_meanings(self, earlier: ReadOptions) -> None:
-        def words(options: ReadOptions, name: str) -> str:
+    def _check(self, options: Options) -> None:
+        if self._saved_options and (differences := self._saved_options.differences(options)):
+            raise made_otherwise(self._settings.state_folder, differences)
+
+    def _check_early(self) -> None:
+        """Refuses other options at once, though no row has shown the columns yet."""
+        if (saved := self._saved_options) is None:
+            return
+        columns = {"key": saved.key, "value": saved.value, "time": saved.time}
+        for name, given in (("key", self.reading.key), ("value", self.reading.value)):
+            known = {column.lower() for column in columns[name] or ()}
+            if "*" not in given and not known >= {column.lower() for column in given}:
+                columns[name] = given
+        self._check(Options.of(**self._settings.averages | columns))
+
+    def _check_unchanged(self, earlier: ReadOptions, names: Iterable[str]) -> None:
+        def words(options: ReadOptions, name: str) -> object:
             value = getattr(options, name)
             return (" ".join(sorted(value)) if isinstance(value, tuple) else value) or "not set"
 
         changes = [
             f"{name} was {words(earlier, name)}, and is now {words(self.reading, name)}"
-            for name in _MEANINGS
+            for name in names
             if words(earlier, name) != words(self.reading, name)
         ]
         if changes:
-            raise self._store.made_otherwise(changes)
+            raise made_otherwise(self._settings.state_folder, changes)

@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
+from ewabeam.state.notes import Changes
 from ewabeam_jobs.connectors.layouts import Layouts
-from ewabeam_jobs.connectors.source import Offer, Source
+from ewabeam_jobs.connectors.source import Poll, Source
 from ewabeam_jobs.formats.layout import Layout
-from ewabeam_jobs.formats.rows import Rows, as_numbers, joined
+from ewabeam_jobs.formats.rows import Rows, as_numbers
 from ewabeam_jobs.reading.streams import read_messages, survey_messages
 
 _PARSED_MESSAGES = 25_000
@@ -30,9 +30,6 @@ class Messages:
     def next_offset(self) -> int:
         return self.offsets[-1] + 1
 
-    def rows(self, layout: Layout) -> Rows:
-        return joined(list(self.pieces(layout)))
-
     def pieces(self, layout: Layout) -> Iterator[Rows]:
         """Few enough at a time that their text stays in the processor's cache."""
         for start in range(0, len(self.payloads), _PARSED_MESSAGES):
@@ -52,19 +49,19 @@ class MessageSource(Source):
     def __init__(self, layouts: Layouts) -> None:
         self._layouts = layouts
         self._found: list[Messages] = []
-        self._position: dict[tuple[str, str], Any] = {}
+        self._position: Changes = {}
 
-    def offer(self, found: list[Messages], position: dict[tuple[str, str], Any]) -> Offer:
+    def decoded(self, found: list[Messages], position: Changes) -> Poll:
         """Keeps messages and position back until a message shows what the columns are."""
         self._found += found
         self._position |= position
         if self._found and not self._settle():
-            return Offer()
+            return Poll()
         found, position, self._found, self._position = self._found, self._position, [], {}
         if not found:
-            return Offer(position=position)
+            return Poll(position=position)
         layout = self._layouts.layout
-        return Offer(lambda: [rows for some in found for rows in some.pieces(layout)], position)
+        return Poll(lambda: [rows for some in found for rows in some.pieces(layout)], position)
 
     def _settle(self) -> bool:
         if self._layouts.settled:

@@ -1,34 +1,49 @@
-"""What the commit loop asks of a sink."""
+"""What the commit loop and Flink's writers ask of a sink: stage, then publish."""
 
-from typing import Protocol
+from contextlib import ExitStack
 
 import pyarrow as pa
 
 from ewabeam.core.arrays import Numbers
 from ewabeam.options import Options
+from ewabeam.state.notes import Notes
 from ewabeam_jobs.connectors.commit import Commit
+from ewabeam_jobs.settings import Settings
+from ewabeam_jobs.stopping import Stop
 
 Undo = dict[bytes, bytes]
 """Each key's record from before some rows were folded; empty for a key that was new."""
 
 
-class Draft(Protocol):
-    """One commit's output, on its way into the staging folder."""
+class Draft(ExitStack):
+    """One commit's output, on its way into the staging folder. Closing it closes its files."""
 
     def write(self, batch: pa.RecordBatch) -> Numbers | None:
         """Returns a mask of the rows that are too large for the sink, if there are any."""
+        raise NotImplementedError
 
     def cut(self, undo: Undo, ties: int) -> None:
         """Ends a stretch of rows. A later refold can start again from `undo`."""
 
-    def close(self) -> None:
-        """Lets go of open files, whether or not the draft is whole."""
 
+class Sink:
+    """All that it must remember is in the notes that each call is given."""
 
-class Sink(Protocol):
-    def draft(self, commit: Commit, options: Options) -> Draft: ...
+    def __init__(self, settings: Settings, stop: Stop) -> None:
+        self.settings, self.stop = settings, stop
 
-    def publish(self) -> None:
+    def check(self, notes: Notes) -> None:
+        """Before a run: refuses an output that does not go with these notes."""
+
+    def draft(self, commit: Commit, options: Options) -> Draft:
+        raise NotImplementedError
+
+    def publish(self, notes: Notes) -> None:
         """Delivers what is committed and not delivered yet. A crash inside does no harm."""
+        raise NotImplementedError
 
-    def close(self) -> None: ...
+    def roll_back(self, notes: Notes) -> None:
+        """Takes back what was published after these notes, if it can: Flink saves them later."""
+
+    def close(self) -> None:
+        pass

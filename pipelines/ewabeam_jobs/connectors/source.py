@@ -1,51 +1,75 @@
-"""What the commit loop asks of a source."""
+"""What the commit loop and Flink's readers ask of a source."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
+from ewabeam.state.notes import Changes, Notes
+from ewabeam_jobs.connectors.layouts import Layouts
 from ewabeam_jobs.formats.rows import Reject, Rows
+from ewabeam_jobs.settings import Settings
+
+
+@dataclass(frozen=True)
+class SourceJob:
+    settings: Settings
+    notes: Notes  # they hold the position to start from
+    layouts: Layouts
+    # Whether rows are all later than what has been folded; None for no rows.
+    is_new: Callable[[Iterable[Rows]], bool | None] = lambda _: False
+    lane: int = 0  # this one of `lanes` readers, which share the partitions
+    lanes: int = 1
 
 
 @dataclass
-class Offer:
+class Poll:
     """What is new at a source, and the position that follows it."""
 
-    read: Callable[[], Iterable[Rows]] | None = None
-    """Gives the rows in source order, and can be called again."""
-    position: dict[tuple[str, str], Any] = field(default_factory=dict)
-    """Notes for the state, by (topic, name)."""
+    read: Callable[[], Iterable[Rows]] = list  # gives the rows in source order, any number of times
+    position: Changes = field(default_factory=dict)
     losses: list[Reject] = field(default_factory=list)
     first_file: str | None = None
-    large: bool = False
-    """Too much to keep in memory."""
+    large: bool = False  # too much to keep in memory
+
+    @property
+    def has_rows(self) -> bool:
+        return self.read is not list
 
 
 class Withdrawn(Exception):
-    """The offer changed while it was read. Nothing of it counts: poll again."""
+    """The input changed while it was read. Nothing of that poll counts: poll again."""
 
 
 class Source:
+    """Made from a `SourceJob`. Each poll goes on from the one before."""
+
     caught_up = False
     ended = False
-    lag = 0
-    """Messages that wait at the source."""
+    lag = 0  # messages that wait at the source
+    partitions = 1
+    behind: Sequence[int] = ()  # the partitions that have a backlog
 
-    def poll(self, timeout: float) -> Offer:
+    def start(self) -> Changes | None:
+        """The whole position of the first poll; None while the source is out of reach."""
+        return {}
+
+    def poll(self, timeout: float) -> Poll:
         """Waits about `timeout` seconds for something new."""
         raise NotImplementedError
 
+    def partition_of(self, rows: Rows) -> int:
+        return 0
+
     def committed(self) -> None:
-        """The last offer is on disk."""
+        """The last poll is saved."""
 
     def pause(self, seconds: float) -> None:
         """Lets rows gather for the next poll."""
         time.sleep(seconds)
 
-    def last_offer(self) -> Offer:
+    def last_poll(self) -> Poll:
         """On a stop: what has been taken in and could not be had again."""
-        return Offer()
+        return Poll()
 
     def close(self) -> None:
         pass

@@ -4,9 +4,7 @@ import os
 import pickle
 import shutil
 import uuid
-from argparse import Namespace
 from collections.abc import Iterator
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +18,7 @@ from ewabeam.core.ordering import sorted_batches
 from ewabeam.core.series import Folded, SeriesTable
 from ewabeam.options import Options
 from ewabeam_jobs import console
-from ewabeam_jobs.connectors.files.batch_output import Draft, Output
+from ewabeam_jobs.connectors.files.output import Draft
 from ewabeam_jobs.flink.batch_steps import (
     REPORTS,
     Job,
@@ -37,8 +35,9 @@ from ewabeam_jobs.formats.files import InputFile, absolute_file
 from ewabeam_jobs.formats.layout import Layout
 from ewabeam_jobs.formats.tables import parquet_footer
 from ewabeam_jobs.inference.checks import Checks
-from ewabeam_jobs.local.file_fold import LaterFields
 from ewabeam_jobs.reading.pieces import file_kind
+from ewabeam_jobs.rules import LaterFields
+from ewabeam_jobs.settings import Settings
 from ewabeam_jobs.summary import Summary
 
 # A worker holds one bucket's rows at a time, a few times over.
@@ -49,48 +48,35 @@ _BUCKETS_PER_WORKER = 16
 _PACKING = 10
 
 
-def run(
-    args: Namespace,
+def write(
+    settings: Settings,
     files: list[InputFile],
     layout: Layout,
     options: Options,
+    draft: Draft,
     stops_at_later_fields: bool,
-) -> Summary:
-    output = Output.of(args.output, args.format, args.rejects)
-    with ExitStack() as stack:
-        keep = None
-        if args.state:
-            from ewabeam_jobs.local.handover import batch_state
-
-            keep = stack.enter_context(batch_state(args, options, layout, files))
-        with output.staged() as draft:
-            with launch(args.runner, args.beam_args) as cluster:
-                buckets = bucket_count(_size_in_memory(files, layout), cluster.parallelism)
-                job = Job(
-                    layout=layout,
-                    options=options,
-                    scratch=draft.scratch.absolute(),
-                    form=output.form if output.is_folder else None,
-                    buckets=buckets,
-                    files=len(files),
-                    strict=args.strict,
-                    zoned_inputs=tuple(
-                        map(absolute_file, files if layout.options.timezone else ())
-                    ),
-                )
-                name = f"--job_name=ewabeam-batch-{uuid.uuid4().hex[:12]}"
-                pipeline = beam.Pipeline(options=cluster.options(name))
-                _build(pipeline, job, files, keep is not None)
-                cluster.finish(pipeline)
-            reports = job.load_reports()
-            if stops_at_later_fields and any(r.checks and r.checks.new_fields for r in reports):
-                raise LaterFields
-            summary = _account(job, reports, draft)
-            _assemble(job, [report for report in reports if report.part], draft)
-            series = _series(job, reports)
-        if keep:
-            keep(series)
-    return summary
+) -> tuple[SeriesTable, Summary]:
+    with launch(settings.runner, settings.beam_flags) as cluster:
+        job = Job(
+            layout=layout,
+            options=options,
+            scratch=draft.scratch.absolute(),
+            form=draft.output.form if draft.output.is_folder else None,
+            buckets=bucket_count(_size_in_memory(files, layout), cluster.parallelism),
+            files=len(files),
+            strict=settings.strict,
+            zoned_inputs=tuple(map(absolute_file, files if layout.options.timezone else ())),
+        )
+        name = f"--job_name=ewabeam-batch-{uuid.uuid4().hex[:12]}"
+        pipeline = beam.Pipeline(options=cluster.options(name))
+        _build(pipeline, job, files, bool(settings.state))
+        cluster.finish(pipeline)
+    reports = job.load_reports()
+    if stops_at_later_fields and any(r.checks and r.checks.new_fields for r in reports):
+        raise LaterFields
+    summary = _account(job, reports, draft)
+    _assemble(job, [report for report in reports if report.part], draft)
+    return _series(job, reports), summary
 
 
 def bucket_count(size: int, workers: int) -> int:
@@ -144,8 +130,7 @@ def _account(job: Job, reports: list[Report], draft: Draft) -> Summary:
     summary = Summary(rejects_file=str(draft.output.rejects))
     checks = Checks(job.layout)
     for report in reports:
-        for name in ("read", "written", "rejected", "tied", "duplicates"):
-            setattr(summary, name, getattr(summary, name) + getattr(report.counts, name))
+        summary.add(report.counts)
         if report.checks:
             checks.merge(report.checks)
     with draft.rejects.open("wb") as rejects:

@@ -30,6 +30,7 @@ from ewabeam_jobs.inference.checks import Checks
 from ewabeam_jobs.reading.clock_changes import ClockChanges
 from ewabeam_jobs.reading.pieces import Piece, blocks_of, pieces
 from ewabeam_jobs.reading.reader import read_piece
+from ewabeam_jobs.rules import Account
 from ewabeam_jobs.summary import Summary
 from ewabeam_jobs.writing import open_writer
 
@@ -131,17 +132,16 @@ class ReadPieces(beam.DoFn):
         job, report = self._job, self._report
         place, (source, piece) = element
         size = 0
+
+        def keep(lines: list[bytes]) -> None:
+            (file := job.new_file()).write_bytes(b"".join(lines))
+            report.rejects.append((place, file.name))
+
+        account = Account(job.strict, keep)
         for rows in read_piece(piece, job.layout, self._clock):
             rows.rejects = [replace(reject, source=source) for reject in rows.rejects]
-            if rows.rejects:
-                if job.strict:
-                    raise DataError(f"{rows.rejects[0]} (--strict)")
-                file = job.new_file()
-                file.write_bytes(b"".join(reject.to_json() + b"\n" for reject in rows.rejects))
-                report.rejects.append((place, file.name))
+            account.read(rows)
             self._checks.see(rows)
-            report.counts.read += rows.read
-            report.counts.rejected += len(rows.rejects)
             order = to_arrow(np.arange(place, place + len(rows.batch)))
             place += rows.read
             batch = with_order(rows.batch, order)
@@ -151,6 +151,7 @@ class ReadPieces(beam.DoFn):
                     f"{BUNDLE_BYTES // 10**6} MB of rows: split it, or use --runner local"
                 )
             yield from by_bucket(batch, job.options, job.buckets)
+        report.counts.add(account.counts)
 
     def finish_bundle(self) -> Iterator[Any]:
         yield beam.pvalue.TaggedOutput(REPORTS, GlobalWindows.windowed_value(self._report))
@@ -181,9 +182,7 @@ class WriteParts(beam.DoFn):
         if report.part is None:
             self._start(batch.schema)
         self._writer.write(batch)
-        report.counts.written += len(batch)
-        report.counts.tied += folded.ties
-        report.counts.duplicates += folded.duplicates
+        report.counts.add_folded(len(batch), folded.ties, folded.duplicates)
         if not self._job.form and report.in_source_order:
             report.in_source_order = self._follows_source(batch)
 

@@ -1,137 +1,84 @@
-"""The sources of the commit loop, cut into lanes that workers read side by side.
+"""A stream's source is read in lanes, side by side. Each lane is a source of its own."""
 
-A lane keeps nothing that matters: it polls from the position that it is given, which is JSON.
-"""
-
-import time
+from collections import deque
 from collections.abc import Iterable
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any, Protocol
+from copy import deepcopy
+from dataclasses import dataclass
 
 import numpy as np
 
 from ewabeam.core.arrays import Numbers, to_numpy
 from ewabeam.core.columns import NEVER, TIME
-from ewabeam.options import Options
-from ewabeam.state.store import Store
-from ewabeam_jobs.connectors.files.source import FolderSource
-from ewabeam_jobs.connectors.files.watch import FolderWatch, ReadFile
-from ewabeam_jobs.connectors.kafka.consumer import KafkaTopic, MessagesDeleted
+from ewabeam.state.notes import Notes, Saved
+from ewabeam.state.records import FlinkStream
+from ewabeam_jobs import console
 from ewabeam_jobs.connectors.layouts import Layouts
-from ewabeam_jobs.connectors.source import Withdrawn
-from ewabeam_jobs.formats.layout import Layout
+from ewabeam_jobs.connectors.registry import open_source
+from ewabeam_jobs.connectors.source import SourceJob, Withdrawn
+from ewabeam_jobs.flink.checkpoints import LaneState
+from ewabeam_jobs.flink.stream_folder import StreamFolder
 from ewabeam_jobs.formats.rows import Reject, Rows
+from ewabeam_jobs.settings import Settings
 
 _POLL_SECONDS = 0.02
-_NEW_PARTITION_SECONDS = 30.0
-_OFFSET_BITS = 44
-
-
-@dataclass
-class Polled:
-    position: Any
-    rows: list[tuple[int, Rows, Numbers]] = field(default_factory=list)  # partition, rows, ORDER
-    behind: list[int] = field(default_factory=list)  # the partitions that have a backlog
-    lag: int = 0
-    losses: list[Reject] = field(default_factory=list)
-    problems: list[str] = field(default_factory=list)
-
-
-class Lane(Protocol):
-    def poll(self, position: Any) -> Polled: ...
+_MESSAGES_KEPT = 20
 
 
 @dataclass(frozen=True)
-class KafkaLanes:
-    """Lane N reads the partitions that leave N when divided by `count`, new ones too."""
+class FlinkJob:
+    """What every step of a stream knows."""
 
-    topic: KafkaTopic
-    starts: dict[int, int]
-    count: int
-
-    def start(self, lane: int) -> Any:
-        return [[p, offset] for p, offset in self.starts.items() if p % self.count == lane]
-
-    def open(self, lane: int, layout: Layout) -> Lane:
-        return _KafkaLane(self, lane, layout)
+    settings: Settings
+    layouts: Layouts
+    folder: StreamFolder
+    stream: FlinkStream
+    state_id: str
+    run: str
+    start: Saved  # the source's position before the first run
 
 
-class _KafkaLane:
-    def __init__(self, lanes: KafkaLanes, number: int, layout: Layout) -> None:
-        self._lanes, self._number, self._layout = lanes, number, layout
-        self._reader = lanes.topic.open()
-        self._next_search = 0.0
-
-    def poll(self, position: Any) -> Polled:
-        offsets: dict[int, int] = dict(position)
-        polled = Polled(position)
-        if time.monotonic() >= self._next_search:
-            self._next_search = time.monotonic() + _NEW_PARTITION_SECONDS
-            known = self._reader.find_partitions(offsets) or offsets
-            offsets = {p: at for p, at in known.items() if p % self._lanes.count == self._number}
-        try:
-            for messages in self._reader.poll(offsets, _POLL_SECONDS):
-                rows = messages.rows(self._layout)
-                order = rows.numbers + (messages.partition << _OFFSET_BITS)
-                polled.rows.append((messages.partition, rows, order))
-                offsets[messages.partition] = messages.next_offset
-        except MessagesDeleted as gap:
-            source = f"{self._lanes.topic.address.path}[{gap.partition}]"
-            polled.losses.append(Reject(source, offsets[gap.partition], str(gap), "", "offset"))
-            polled.problems.append(str(gap))
-            offsets[gap.partition] = gap.offset
-        polled.position = list(offsets.items())
-        polled.behind = [] if self._reader.caught_up else self._reader.behind()
-        polled.lag = self._reader.lag(offsets)
-        return polled
-
-
-@dataclass(frozen=True)
-class FolderLanes:
-    """One lane: only a reader that sees every file can follow a rename."""
-
-    watch: FolderWatch
-    state: Path
-    options: Options
-    count: int = 1
-
-    def start(self, lane: int) -> Any:
-        return {"files": list(self.watch.known.items()), "rows": 0, "latest": NEVER}
-
-    def open(self, lane: int, layout: Layout) -> Lane:
-        with Store(self.state, on_flink=True) as store:
-            layouts = Layouts(store, "files", layout.options, lambda _: self.options)
-            return _FolderLane(self.watch, store, layouts)
-
-
-class _FolderLane:
-    def __init__(self, watch: FolderWatch, store: Store, layouts: Layouts) -> None:
-        self._source = FolderSource(watch, store, layouts, self._is_new, once=False)
+class Lane:
+    def __init__(self, job: FlinkJob, number: int, position: Saved) -> None:
+        self.notes = Notes(job.folder.state, deepcopy(position))
+        self.said: deque[str] = deque(maxlen=_MESSAGES_KEPT)
         self._latest = NEVER
+        self.source = open_source(
+            SourceJob(job.settings, self.notes, job.layouts, self._is_new, number, job.stream.lanes)
+        )
 
-    def poll(self, position: Any) -> Polled:
-        watch, count = self._source.watch, position["rows"]
-        watch.known = {number: ReadFile.from_note(note) for number, note in position["files"]}
-        self._latest = latest = position["latest"]
-        polled = Polled(position)
-        try:
-            found = list((self._source.poll(_POLL_SECONDS).read or list)())
-            self._source.committed()
-        except Withdrawn:
-            found = []
-        for rows in found:
-            polled.rows.append((0, rows, np.arange(count, count + len(rows.batch))))
-            count += len(rows.batch)
-            latest = int(_times(rows).max(initial=latest))
-        polled.position = {"files": list(watch.known.items()), "rows": count, "latest": latest}
-        polled.problems = [text for _, text in watch.problems.values()]
-        return polled
+    def poll(self, state: LaneState) -> tuple[list[Rows], list[Reject]]:
+        """The new rows and the known gaps. Moves `state` on past them."""
+        self._latest = state.latest
+        with console.diverted(self.said.append):
+            polled = self.source.poll(_POLL_SECONDS)
+            try:
+                found = list(polled.read())
+            except Withdrawn:
+                return [], []
+            self.notes.update(polled.position)
+            self.source.committed()
+        state.notes = self.notes.saved
+        state.latest = max([state.latest, *(int(_times(r).max(initial=NEVER)) for r in found)])
+        return found, polled.losses
 
     def _is_new(self, found: Iterable[Rows]) -> bool | None:
         """The keys' last times are out of reach here, so new rows must be later than all before."""
         firsts = [_times(rows).min() for rows in found if len(rows.batch)]
         return bool(min(firsts) > self._latest > NEVER) if firsts else None
+
+
+# Beam swaps a worker's DoFn objects between bundles, so the connections outlive them here.
+_OPEN: dict[tuple[str, int], Lane] = {}
+
+
+def lane_at(job: FlinkJob, number: int, position: Saved) -> Lane:
+    """The lane that this worker has open, unless Flink has gone back or moved it meanwhile."""
+    lane = _OPEN.get((job.run, number))
+    if lane is None or lane.notes.saved != position:
+        if lane:
+            lane.source.close()
+        lane = _OPEN[job.run, number] = Lane(job, number, position)
+    return lane
 
 
 def _times(rows: Rows) -> Numbers:

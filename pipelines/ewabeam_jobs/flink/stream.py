@@ -1,8 +1,7 @@
 """The stream job on Flink: one unbounded pipeline, whose checkpoints hold the state."""
 
-from argparse import Namespace
 from collections.abc import Iterable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,16 +12,21 @@ from ewabeam.beam.coders import BUCKETED
 from ewabeam.beam.fold import FoldBuckets
 from ewabeam.core.series import Folded
 from ewabeam.errors import UsageError
+from ewabeam.state.notes import Notes
+from ewabeam.state.records import FLINK, ID
 from ewabeam.state.store import Store
 from ewabeam_jobs import console
-from ewabeam_jobs.flink import stream_setup
+from ewabeam_jobs.connectors.layouts import Layouts
+from ewabeam_jobs.connectors.places import with_places
+from ewabeam_jobs.connectors.registry import open_sink
+from ewabeam_jobs.flink.lanes import FlinkJob
 from ewabeam_jobs.flink.launch import Launch, explained, is_flink, launch
 from ewabeam_jobs.flink.stream_folder import StreamFolder
-from ewabeam_jobs.flink.stream_sink import Delivery, GatherDeliveries, WriteDeliveries
-from ewabeam_jobs.flink.stream_source import REJECTS, Reading, ReadLanes
+from ewabeam_jobs.flink.stream_setup import first_look, for_workers, saved_stream
+from ewabeam_jobs.flink.stream_sink import GatherDeliveries, WriteDeliveries
+from ewabeam_jobs.flink.stream_source import REJECTS, ReadLanes
 from ewabeam_jobs.flink.supervisor import Supervisor, stop_abandoned
 from ewabeam_jobs.flink.watermark import CELL
-from ewabeam_jobs.local.stream import resumed_output
 from ewabeam_jobs.settings import Settings
 from ewabeam_jobs.stopping import Stop, Stopped
 from ewabeam_jobs.summary import Summary
@@ -42,89 +46,93 @@ FIXED = (
     "--retain_externalized_checkpoints_on_cancellation",
 )
 _OWN_FLAGS = ("state_backend_storage_path", "job_name", "checkpointing_mode")
+# Both counts are fixed at the first start, and leave room to raise the parallelism.
+_BUCKETS_PER_WORKER = 8
+_LANES_PER_WORKER = 4
 _DELIVERIES = beam.typehints.Tuple[int, Any]
 
 
-def run(args: Namespace) -> Summary:
-    settings = Settings.of(args)
-    given = _given(args.beam_args)
-    _check(args, settings, given)
-    folder = StreamFolder(Path(args.state).expanduser().absolute())
-    output = resumed_output(args, settings, folder.state)
-    summary = Summary()
+def run(settings: Settings, stop: Stop) -> Summary:
+    given: dict[str, Any] = PipelineOptions([*settings.beam_flags]).get_all_options(
+        True, None, True
+    )
+    _check(settings, given)
+    settings = for_workers(with_places(settings))
+    folder, rejects = StreamFolder(settings.state_folder), Path(str(settings.rejects))
     with ExitStack() as stack, suppress(Stopped):
-        stack.enter_context((stop := Stop()).on_signals())
         store = stack.enter_context(Store(folder.state, write=True, on_flink=True))
-        name = f"ewabeam-stream-{store.get('id')}"
-        setup = stream_setup.Setup(args, settings, output, store, stop)
-        stop_abandoned(setup.note.get("master"), name, folder)
-        cluster = stack.enter_context(launch(args.runner, args.beam_args))
-        lanes = setup.lanes(cluster.parallelism)
-        writing = WriteDeliveries(setup.sink(), folder)
+        state_id = str(store.get(ID))
+        name = f"ewabeam-stream-{state_id}"
+        stream, layouts = saved_stream(settings, store), Layouts(store, settings)
+        if stream.buckets:
+            layouts.keep_earlier()
+        stop_abandoned(stream.master, name, folder)
+        cluster = stack.enter_context(launch(settings.runner, settings.beam_flags))
+        start, partitions = first_look(settings, store, layouts, stop)
+        with closing(open_sink(settings, stop)) as sink:
+            sink.check(store)
         folder.create()
-        setup.save(cluster, folder)
+        if stream.rejects != settings.rejects:
+            folder.adopt_rejects(rejects)
+        workers = max(cluster.parallelism, 2)
+        stream.buckets = stream.buckets or workers * _BUCKETS_PER_WORKER
+        stream.lanes = stream.lanes or min(partitions, workers * _LANES_PER_WORKER)
+        stream.rejects = settings.rejects
+        stream.master = cluster.master.address if cluster.master and not cluster.embedded else None
+        with store.transaction():
+            store.update(start | layouts.changes | {FLINK: stream})
+        (first := Notes(folder.state, {})).update(start)
         cluster, run_folder = _from_last_snapshot(cluster, folder, given.get("savepoint_path"))
-        reading = Reading(
-            run=str(run_folder),
-            folder=folder,
-            lanes=lanes,
-            layout=setup.layouts.layout,
-            options=setup.layouts.options,
-            buckets=setup.note["buckets"],
-            wait=settings.wait // 1000,
-            max_future=settings.max_future,
-            strict=args.strict,
-        )
         own = [f"--job_name={name}", f"--state_backend_storage_path={run_folder.as_uri()}"]
         pipeline = beam.Pipeline(options=cluster.options(*DEFAULTS, *FIXED, *own))
-        build(pipeline, reading, writing)
+        build(
+            pipeline,
+            FlinkJob(
+                settings, layouts, folder, stream, state_id, name + run_folder.name, first.saved
+            ),
+        )
         with explained():
-            summary = Supervisor(cluster, name, folder, run_folder, output.rejects).run(
-                pipeline, stop
-            )
-    return summary
+            return Supervisor(cluster, name, folder, run_folder, rejects).run(pipeline, stop)
+    return Summary()
 
 
-def build(pipeline: beam.Pipeline, reading: Reading, writing: WriteDeliveries) -> None:
+def build(pipeline: beam.Pipeline, job: FlinkJob) -> None:
     """Flink finds saved state by these steps' labels, so they must stay as they are."""
     read = (
         pipeline
         | "Start" >> beam.Impulse()
-        | "Lanes" >> beam.FlatMap(_lanes, reading.lanes.count).with_output_types(int)
-        | "Read" >> beam.ParDo(ReadLanes(reading)).with_outputs(REJECTS, main="rows")
+        | "Lanes" >> beam.FlatMap(_lanes, job.stream.lanes).with_output_types(int)
+        | "Read" >> beam.ParDo(ReadLanes(job)).with_outputs(REJECTS, main="rows")
     )
     read.rows.element_type = BUCKETED
-    fold = FoldBuckets(reading.options, reading.folder.seed, CELL)
+    fold = FoldBuckets(job.layouts.options, job.folder.seed, CELL)
     results = (
         read.rows
         | "Fold" >> beam.ParDo(fold).with_output_types(Folded)
-        | "Gather" >> beam.ParDo(GatherDeliveries(reading)).with_output_types(_DELIVERIES)
+        | "Gather" >> beam.ParDo(GatherDeliveries(job)).with_output_types(_DELIVERIES)
     )
-    rejects = read[REJECTS] | "Rejects" >> beam.MapTuple(_rejects).with_output_types(_DELIVERIES)
-    _ = (results, rejects) | "Deliveries" >> beam.Flatten() | "Write" >> beam.ParDo(writing)
+    rejects = read[REJECTS] | "Rejects" >> beam.Map(lambda pair: pair).with_output_types(
+        _DELIVERIES
+    )
+    _ = (
+        (results, rejects)
+        | "Deliveries" >> beam.Flatten()
+        | "Write" >> beam.ParDo(WriteDeliveries(job))
+    )
 
 
 def _lanes(_: bytes, count: int) -> Iterable[int]:
     return range(count)
 
 
-def _rejects(lane: int, lines: list[bytes]) -> tuple[int, Any]:
-    return lane, tuple(Delivery(rejects=tuple(lines)))
-
-
-def _given(beam_args: list[str]) -> dict[str, Any]:
-    flags: dict[str, Any] = PipelineOptions(beam_args).get_all_options(True, None, True)
-    return flags
-
-
-def _check(args: Namespace, settings: Settings, beam_flags: dict[str, Any]) -> None:
-    if not is_flink(args.runner):
-        raise UsageError(f"stream runs on --runner local or flink, not on {args.runner}")
+def _check(settings: Settings, beam_flags: dict[str, Any]) -> None:
+    if not is_flink(settings.runner):
+        raise UsageError(f"stream runs on --runner local or flink, not on {settings.runner}")
     refused = {
-        "standard input": settings.inputs == ("-",),
-        "MQTT": settings.source and settings.source.scheme != "kafka",
-        "standard output": args.output in (None, "-"),
-        "--late refold": args.late == "refold",
+        "standard input": settings.source_kind == "stdio",
+        "MQTT": settings.source_kind == "mqtt",
+        "standard output": settings.sink_kind == "stdio",
+        "--late refold": settings.late == "refold",
         "--expire": settings.expire,
     }
     for what in (what for what, used in refused.items() if used):

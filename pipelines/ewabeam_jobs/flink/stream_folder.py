@@ -2,6 +2,7 @@
 
 flink/runs/N     the checkpoints and the savepoint of the Nth start
 flink/progress   a small file from each reader and writer, for the others and for the status line
+flink/writers    each writer's output on its way
 flink/rejects    each writer's rejects
 """
 
@@ -13,9 +14,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from ewabeam.state.store import Store
-from ewabeam_jobs.summary import Summary
-
-COUNTS = ("read", "written", "rejected", "tied", "late", "duplicates")
+from ewabeam_jobs.summary import COUNTS, Summary
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,7 @@
 """The splittable DoFn that polls one lane a bundle. Its restriction is the lane's whole state."""
 
-import json
 import time
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import apache_beam as beam
@@ -15,53 +13,22 @@ from apache_beam.utils.timestamp import Duration, Timestamp
 
 from ewabeam.beam.base import by_bucket
 from ewabeam.beam.fold import STAMP
-from ewabeam.core.arrays import Numbers, from_bytes, to_arrow, to_numpy
+from ewabeam.core.arrays import from_bytes, to_arrow, to_numpy
 from ewabeam.core.columns import ORDER, TIME
 from ewabeam.errors import DataError
-from ewabeam.options import Options
+from ewabeam.state.records import Origin
 from ewabeam_jobs.flink.batch_steps import BUNDLE_BYTES, check_shared
-from ewabeam_jobs.flink.lanes import FolderLanes, KafkaLanes, Lane, Polled
-from ewabeam_jobs.flink.stream_folder import StreamFolder
+from ewabeam_jobs.flink.checkpoints import LaneState, encoded, lane_state
+from ewabeam_jobs.flink.lanes import FlinkJob, lane_at
 from ewabeam_jobs.flink.watermark import CELL, NOTHING, Watermark
-from ewabeam_jobs.formats.layout import Layout
-from ewabeam_jobs.formats.rows import Reject, Rows
+from ewabeam_jobs.formats.rows import Rows
+from ewabeam_jobs.rules import StreamRules, has_clock
 
 REJECTS = "rejects"
 # Where each row came from, should it turn out late: "unit source", and the line or offset.
 SOURCE, NUMBER = "__source__", "__number__"
 _DONE = b""
-# Beam swaps a worker's DoFn objects between bundles, so the connections outlive them here.
-_OPEN_LANES: dict[tuple[str, int], Lane] = {}
-
-
-@dataclass(frozen=True)
-class Reading:
-    run: str
-    folder: StreamFolder
-    lanes: KafkaLanes | FolderLanes
-    layout: Layout
-    options: Options
-    buckets: int
-    wait: int
-    max_future: int | None
-    strict: bool
-
-
-@dataclass
-class _LaneState:
-    position: Any
-    watermark: Watermark = field(default_factory=Watermark)
-    read: int = 0
-    clock: int = 0  # the last time given to a row that has none of its own
-    before: int | None = None  # in a backlog, how far the lane had come before its last poll
-
-    def encode(self) -> bytes:
-        return json.dumps(asdict(self)).encode()
-
-    @classmethod
-    def decode(cls, encoded: bytes) -> "_LaneState":
-        saved = json.loads(encoded)
-        return cls(**saved | {"watermark": Watermark(**saved["watermark"])})
+_OFFSET_BITS = 44
 
 
 class _Tracker(RestrictionTracker):
@@ -102,12 +69,12 @@ _WATERMARK_PARAM = beam.DoFn.WatermarkEstimatorParam(ManualWatermarkEstimator.de
 class ReadLanes(beam.DoFn, beam.RestrictionProvider):
     """Takes a lane's number. Gives (bucket, batch), and lines of rejects to the output REJECTS."""
 
-    def __init__(self, job: Reading) -> None:
+    def __init__(self, job: FlinkJob) -> None:
         self._job = job
 
     def initial_restriction(self, lane: int) -> bytes:
         check_shared(self._job.folder.state)
-        return _LaneState(self._job.lanes.start(lane)).encode()
+        return encoded(LaneState(self._job.start, Watermark())).encode()
 
     def create_tracker(self, state: bytes) -> _Tracker:
         return _Tracker(state)
@@ -122,21 +89,26 @@ class ReadLanes(beam.DoFn, beam.RestrictionProvider):
     def process(
         self, lane: int, tracker: Any = _STATE_PARAM, estimator: Any = _WATERMARK_PARAM
     ) -> Iterator[Any]:
-        job = self._job
-        state = _LaneState.decode(tracker.current_restriction())
+        job, wait = self._job, self._job.settings.wait // 1000
+        state = lane_state(tracker.current_restriction(), job.start)
         others = job.folder.progress("lane-")
         # Rows that run ahead of the slowest backlog could only pile up in Flink's state.
         backlogs = [o["reached"] for o in others if o["lane"] != lane and o["reached"] is not None]
-        if state.before is not None and backlogs and state.before > min(backlogs) + job.wait:
-            self._publish(lane, state, state.before, *self._lag_of(lane, others))
+        if state.before is not None and backlogs and state.before > min(backlogs) + wait:
+            lag = sum(some["lag"] for some in others if some["lane"] == lane)
+            self._publish(lane, state, state.before, lag, [])
             tracker.defer_remainder()
             return
-        polled = self._open(lane).poll(state.position)
-        before = state.watermark.reached(polled.behind) if polled.behind else None
-        rejects = polled.losses
-        batches = []
-        for partition, rows, order in polled.rows:
-            batches.append(self._take(rows, order, state, rejects))
+        reader = lane_at(job, lane, state.notes)
+        (found, losses), source = reader.poll(state), reader.source
+        state.before = state.watermark.reached(source.behind) if source.behind else None
+        rejects: list[bytes] = []
+        rules, batches = StreamRules(job.settings, rejects.extend, locate), []
+        rules.reject(losses)
+        for rows in found:
+            rules.read(rows)
+            partition = source.partition_of(rows)
+            batches.append(rules.admit(self._marked(rows, partition, state), job.layouts.layout))
             if len(batches[-1]):
                 stamps = to_numpy(batches[-1].column(STAMP), np.int64)
                 state.watermark.see(partition, int(stamps.max()))
@@ -145,78 +117,67 @@ class ReadLanes(beam.DoFn, beam.RestrictionProvider):
                 f"more than {BUNDLE_BYTES // 10**6} MB of rows are new at once, which Flink cannot "
                 "take from one reader: add the files a few at a time, or begin with batch --state"
             )
-        if rejects and job.strict:
-            raise DataError(f"{rejects[0]} (--strict)")
-        state.position, state.before = polled.position, before
-        reached = self._advance(state, polled, others)
-        if not tracker.try_claim(state.encode()):
+        reached = _advance(state.watermark, source.behind, others, wait)
+        if not tracker.try_claim(encoded(state).encode()):
             return
         for batch in batches:
-            yield from by_bucket(batch, job.options, job.buckets)
+            yield from by_bucket(batch, job.layouts.options, job.stream.buckets)
         if rejects:
-            yield beam.pvalue.TaggedOutput(REJECTS, (lane, [r.to_json() for r in rejects]))
+            yield beam.pvalue.TaggedOutput(REJECTS, (lane, rejects))
         if state.watermark.at > NOTHING:
             estimator.set_watermark(Timestamp(micros=state.watermark.at))
-        self._publish(lane, state, reached, polled.lag, polled.problems)
+        self._publish(lane, state, reached, source.lag, list(reader.said))
         # Flink passes a watermark on only between bundles, or at a checkpoint. A rest makes sure of
         # such a gap, and its shortest is a second.
-        rests = not polled.behind and job.wait >= 2 * CELL
+        rests = not source.behind and wait >= 2 * CELL
         tracker.defer_remainder(Duration(1) if rests else None)
 
-    def _open(self, lane: int) -> Lane:
-        if (key := (self._job.run, lane)) not in _OPEN_LANES:
-            _OPEN_LANES[key] = self._job.lanes.open(lane, self._job.layout)
-        return _OPEN_LANES[key]
-
-    def _take(
-        self, rows: Rows, order: Numbers, state: _LaneState, rejects: list[Reject]
-    ) -> pa.RecordBatch:
-        """The rows with their hidden columns, less those from the future."""
-        layout, batch, now = self._job.layout, rows.batch, time.time_ns()
+    def _marked(self, rows: Rows, partition: int, state: LaneState) -> pa.RecordBatch:
+        """The rows with their hidden columns."""
+        batch, now = rows.batch, time.time_ns()
+        by_offset = rows.origins[0].unit == "offset"
+        places = rows.numbers if by_offset else np.arange(len(batch)) + state.read
         state.read += rows.read
-        rejects += rows.rejects
         if TIME not in batch.schema.names:
             first = max(now, state.clock + 1)
             state.clock = first + len(batch)
             batch = batch.append_column(TIME, to_arrow(np.arange(first, state.clock)))
         times = to_numpy(batch.column(TIME), np.int64)
-        is_clock = bool(layout.time) and not layout.time_is_counter
+        is_clock = has_clock(self._job.layouts.layout)
         # A clock that runs fast must not drag the watermark past the other keys' rows.
         stamps = np.minimum(times, now) if is_clock else np.full(len(batch), now)
         sources = [f"{o.unit} {o.source}".encode(errors="backslashreplace") for o in rows.origins]
         origins = to_arrow(rows.origin_of_rows.astype(np.int32))
         for name, column in {
             STAMP: to_arrow(stamps // 1000),
-            ORDER: to_arrow(order),
+            ORDER: to_arrow(places + (partition << _OFFSET_BITS)),
             SOURCE: pa.DictionaryArray.from_arrays(origins, from_bytes(sources).cast(pa.string())),
             NUMBER: to_arrow(rows.numbers.astype(np.int64)),
         }.items():
             batch = batch.append_column(name, column)
-        if is_clock and self._job.max_future is not None:
-            ahead = times > min(now + self._job.max_future, 2**63 - 1)
-            if ahead.any():
-                reason = "its time is ahead of the clock by more than --max-future"
-                rejects += [rows.reject(row, reason) for row in np.flatnonzero(ahead).tolist()]
-                batch = batch.filter(to_arrow(~ahead))
         return batch
 
-    def _advance(self, state: _LaneState, polled: Polled, others: list[Any]) -> int | None:
-        """Moves the watermark. Returns how far the lane has come, if it has a backlog."""
-        watermark, wait = state.watermark, self._job.wait
-        if polled.behind:
-            watermark.follow_backlog(polled.behind, wait)
-            return watermark.reached(polled.behind)
-        newest = max([watermark.newest, *(other["newest"] for other in others)])
-        watermark.follow_clock(time.time_ns() // 1000, newest, wait)
-        return None
-
-    @staticmethod
-    def _lag_of(lane: int, progress: list[Any]) -> tuple[int, list[str]]:
-        return sum(some["lag"] for some in progress if some["lane"] == lane), []
-
     def _publish(
-        self, lane: int, state: _LaneState, reached: int | None, lag: int, problems: list[str]
+        self, lane: int, state: LaneState, reached: int | None, lag: int, problems: list[str]
     ) -> None:
         progress = {"lane": lane, "newest": state.watermark.newest, "reached": reached}
         progress |= {"read": state.read, "lag": lag}
         self._job.folder.publish(f"lane-{lane}", {**progress, "problems": problems})
+
+
+def _advance(
+    watermark: Watermark, behind: Sequence[int], others: list[Any], wait: int
+) -> int | None:
+    """Moves the watermark. Returns how far the lane has come, if it has a backlog."""
+    if behind:
+        watermark.follow_backlog(behind, wait)
+        return watermark.reached(behind)
+    newest = max([watermark.newest, *(other["newest"] for other in others)])
+    watermark.follow_clock(time.time_ns() // 1000, newest, wait)
+    return None
+
+
+def locate(batch: pa.RecordBatch) -> Iterator[tuple[Origin, int]]:
+    for text, number in zip(batch[SOURCE].to_pylist(), batch[NUMBER].to_pylist(), strict=True):
+        unit, _, source = text.partition(" ")
+        yield Origin(source, unit), number

@@ -12,10 +12,10 @@ from ewabeam.errors import EwabeamError
 from ewabeam_jobs import console
 from ewabeam_jobs.flink.launch import OUR_ERROR, Launch, failure
 from ewabeam_jobs.flink.rest import Master, Unreachable
-from ewabeam_jobs.flink.stream_folder import COUNTS, StreamFolder
-from ewabeam_jobs.local.status import EVERY_SECONDS
+from ewabeam_jobs.flink.stream_folder import StreamFolder
+from ewabeam_jobs.status import EVERY_SECONDS
 from ewabeam_jobs.stopping import Stop
-from ewabeam_jobs.summary import Summary
+from ewabeam_jobs.summary import COUNTS, Summary
 
 _LOOK_SECONDS = 0.5
 _ALIVE_SECONDS = 3.0

@@ -1,6 +1,9 @@
 """A lane's watermark: how far in event time its rows need no longer wait. All in microseconds."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ewabeam.state.codec import stored
 
 CELL = 10**6  # Flink takes a reader's watermark in whole seconds
 NOTHING = -(2**62)
@@ -9,9 +12,9 @@ _MARKS = 10
 
 @dataclass
 class Watermark:
-    at: int = NOTHING
-    latest: dict[str, int] = field(default_factory=dict)  # the latest stamp in each partition
-    marks: list[list[int]] = field(default_factory=list)  # [clock, the stream's latest stamp]
+    at: int = stored("at", NOTHING)
+    latest: dict[str, int] = stored("latest", {})  # the latest stamp in each partition
+    marks: list[list[int]] = stored("marks", [])  # [clock, the stream's latest stamp]
 
     def see(self, partition: int, stamp: int) -> None:
         self.latest[str(partition)] = max(stamp, self.latest.get(str(partition), NOTHING))
@@ -20,11 +23,11 @@ class Watermark:
     def newest(self) -> int:
         return max(self.latest.values(), default=NOTHING)
 
-    def reached(self, behind: list[int]) -> int:
+    def reached(self, behind: Sequence[int]) -> int:
         """How far the slowest of the partitions with a backlog has been read."""
         return min(self.latest.get(str(partition), NOTHING) for partition in behind)
 
-    def follow_backlog(self, behind: list[int], wait: int) -> None:
+    def follow_backlog(self, behind: Sequence[int], wait: int) -> None:
         self.marks = []
         self.at = max(self.at, self.reached(behind) - wait)
 

@@ -20,14 +20,14 @@ from ewabeam.core.columns import TIME
 from ewabeam.core.ordering import sorted_batches
 from ewabeam.core.series import Folded, SeriesTable
 from ewabeam.core.threads import behind
-from ewabeam.errors import DataError
 from ewabeam.options import Options
 from ewabeam_jobs import console
-from ewabeam_jobs.connectors.files.batch_output import Draft
+from ewabeam_jobs.connectors.files.output import Draft
 from ewabeam_jobs.formats.files import InputFile
 from ewabeam_jobs.formats.layout import Layout
 from ewabeam_jobs.inference.checks import Checks
 from ewabeam_jobs.reading.reader import read_files
+from ewabeam_jobs.rules import Account, LaterFields, OutOfOrder, sorting_if_needed
 from ewabeam_jobs.summary import Summary
 
 _HEAD_START_BYTES = 128 << 20
@@ -39,14 +39,6 @@ class _Target(Protocol):
 
 
 Target = TypeVar("Target", bound=_Target)
-
-
-class LaterFields(Exception):
-    """The input has JSON fields that its layout lacks."""
-
-
-class _OutOfOrder(Exception):
-    pass
 
 
 def _head_start(
@@ -79,19 +71,19 @@ class FileFold:
         self, open_target: Callable[[], AbstractContextManager[Target]]
     ) -> tuple[Target, SeriesTable, Summary]:
         """Write the folded rows to a fresh target, each key's in time order."""
-        try:
-            return self._attempt(open_target, sort=False)
-        except _OutOfOrder:
-            self.draft.clear()
-        return self._attempt(open_target, sort=True)
+        return sorting_if_needed(partial(self._attempt, open_target))
 
     def _attempt(
         self, open_target: Callable[[], AbstractContextManager[Target]], sort: bool
     ) -> tuple[Target, SeriesTable, Summary]:
-        summary = Summary(rejects_file=str(self.draft.output.rejects))
+        self.draft.clear()
         checks = Checks(self.layout)
         with ExitStack() as stack:
-            batches = stack.enter_context(closing(self._read(summary, checks, sort)))
+            rejects = stack.enter_context(self.draft.rejects.open("wb"))
+            account = Account(self.strict, rejects.writelines)
+            summary = account.counts
+            summary.rejects_file = str(self.draft.output.rejects)
+            batches = stack.enter_context(closing(self._read(account, checks, sort)))
             if sort:
                 batches = stack.enter_context(closing(self._sorted(batches, summary)))
             target = stack.enter_context(open_target())
@@ -99,10 +91,8 @@ class FileFold:
 
             def emit(folded: Folded) -> None:
                 if folded.late is not None:
-                    raise _OutOfOrder
-                summary.written += len(folded.batch)
-                summary.tied += folded.ties
-                summary.duplicates += folded.duplicates
+                    raise OutOfOrder
+                summary.add_folded(len(folded.batch), folded.ties, folded.duplicates)
                 write(folded.batch)
 
             started = _head_start(batches, partial(import_module, "ewabeam_jobs.local.pipeline"))
@@ -115,22 +105,15 @@ class FileFold:
         return target, series, summary
 
     def _read(
-        self, summary: Summary, checks: Checks, sort: bool
+        self, account: Account, checks: Checks, sort: bool
     ) -> Generator[pa.RecordBatch, None, None]:
         size = sum(file.size for file in self.files)
-        with (
-            console.progress(size, "sorting" * sort) as advance,
-            self.draft.rejects.open("wb") as rejects,
-        ):
+        with console.progress(size, "sorting" * sort) as advance:
             for rows in read_files(self.files, self.layout, gently=lambda: not self._folding):
                 if rows.new_fields and self.stops_at_later_fields:
                     raise LaterFields
-                if rows.rejects and self.strict:
-                    raise DataError(f"{rows.rejects[0]} (--strict)")
+                account.read(rows)
                 checks.see(rows)
-                rejects.writelines(reject.to_json() + b"\n" for reject in rows.rejects)
-                summary.read += rows.read
-                summary.rejected += len(rows.rejects)
                 advance(rows.bytes_read, rows.read)
                 yield rows.batch
 

@@ -2,37 +2,40 @@
 
 import time
 from collections.abc import Iterable
-from dataclasses import fields
+from functools import partial
 from itertools import chain
+from pathlib import Path
 
 from ewabeam.core.arrays import to_numpy
 from ewabeam.core.columns import NEVER, TIME
 from ewabeam.durations import SECOND
 from ewabeam.errors import DataError, StateError, UsageError
+from ewabeam.state.records import FORGOTTEN_UNTIL, PROGRESS, WAITING, Progress
 from ewabeam_jobs import console
-from ewabeam_jobs.connectors.commit import drop_uncommitted, unpublished
+from ewabeam_jobs.connectors.commit import drop_uncommitted, forget, unpublished
 from ewabeam_jobs.connectors.files.rejects import publish_rejects
 from ewabeam_jobs.connectors.layouts import TELLING_ROWS
-from ewabeam_jobs.connectors.source import Offer, Source, Withdrawn
+from ewabeam_jobs.connectors.source import Poll, Source, Withdrawn
 from ewabeam_jobs.formats.rows import Rows
 from ewabeam_jobs.inference.checks import Checks
-from ewabeam_jobs.local.attempt import Attempt, Job, OutOfOrder
+from ewabeam_jobs.local.attempt import Attempt, StreamJob
 from ewabeam_jobs.local.refold import earliest_late
-from ewabeam_jobs.local.status import Status
-from ewabeam_jobs.local.waiting import Held
+from ewabeam_jobs.local.waiting import Waiting
+from ewabeam_jobs.rules import sorting_if_needed
+from ewabeam_jobs.status import Status
 from ewabeam_jobs.summary import Summary
 
 _POLL_SECONDS = 0.1
 
 
 class Loop:
-    def __init__(self, job: Job) -> None:
-        self.totals = Summary(rejects_file=str(job.rejects))
+    def __init__(self, job: StreamJob) -> None:
+        self.totals = Summary(rejects_file=job.settings.rejects)
         self._job = job
         self._status = Status(job.store, self.totals)
         self._checks: Checks | None = None
-        self._held_since = Held(job.store.get("held")).first_heard()
-        self._progress = job.store.get("progress") or {"rows": 0, "newest": NEVER}
+        self._waiting_since = Waiting(job.store.get(WAITING)).first_heard()
+        self._progress = job.store.get(PROGRESS) or Progress()
 
     @property
     def held(self) -> int:
@@ -41,6 +44,7 @@ class Loop:
     def recover(self) -> None:
         """Finishes the last commit, and drops what an unfinished one left."""
         store = self._job.store
+        self._job.sink.check(store)
         drop_uncommitted(store)
         self._publish()
         if unpublished(store):
@@ -62,7 +66,7 @@ class Loop:
                     source.pause(min(left, _POLL_SECONDS))
             if not job.settings.once:
                 self._status.show(source.lag)
-        self._step(source, source.last_offer())
+        self._step(source, source.last_poll())
 
     def is_new(self, found: Iterable[Rows]) -> bool | None:
         """Whether none of these rows can have been taken in before; None if there are none."""
@@ -73,30 +77,27 @@ class Loop:
         if not job.layouts.layout.time:
             return False
         # The state cannot speak for rows that still wait, or for keys that it has forgotten.
-        held = Held(job.store.get("held")).rows
+        held = Waiting(job.store.get(WAITING)).rows
         bound = NEVER if held is None else to_numpy(held.column(TIME), "int64").max()
-        bound = max(bound, job.store.get("forgotten_until") or NEVER)
+        bound = max(bound, job.store.get(FORGOTTEN_UNTIL) or NEVER)
         return all(
             to_numpy(batch.column(TIME), "int64").min() > bound
             and earliest_late([batch], job.layouts.options, job.store.seed, ties=True) is None
             for batch in chain([first], batches)
         )
 
-    def _step(self, source: Source, offer: Offer) -> bool:
-        """Commits `offer`, and the held rows that are due. False if there was nothing to do."""
+    def _step(self, source: Source, polled: Poll) -> bool:
+        """Commits `polled`, and the held rows that are due. False if there was nothing to do."""
         job = self._job
-        wait = 0 if source.ended or job.refold else job.settings.wait
-        due = self._held_since is not None and job.layouts.settled
+        wait = 0 if source.ended or job.settings.late == "refold" else job.settings.wait
+        due = self._waiting_since is not None and job.layouts.settled
         if due and wait:
-            due = source.caught_up and abs(time.time_ns() - (self._held_since or 0)) >= wait
-        if not (offer.read or offer.position or offer.losses or due):
+            due = source.caught_up and abs(time.time_ns() - (self._waiting_since or 0)) >= wait
+        if not (polled.has_rows or polled.position or polled.losses or due):
             return False
         try:
-            try:
-                attempt = self._attempt(source, offer, wait, due, hopeful=offer.large)
-            except OutOfOrder:
-                attempt = self._attempt(source, offer, wait, due, hopeful=False)
-            self._save(attempt, offer)
+            attempt = sorting_if_needed(partial(self._attempt, source, polled, wait, due))
+            self._save(attempt, polled)
         except Withdrawn:
             return False
         finally:
@@ -105,62 +106,64 @@ class Loop:
         self._publish()
         return True
 
-    def _attempt(
-        self, source: Source, offer: Offer, wait: int, due: bool, hopeful: bool
-    ) -> Attempt:
-        if offer.read and (self._checks is None or offer.large):
+    def _attempt(self, source: Source, polled: Poll, wait: int, due: bool, sort: bool) -> Attempt:
+        if polled.has_rows and (self._checks is None or polled.large):
             self._checks = Checks(self._job.layouts.layout)
-        attempt = Attempt(self._job, offer, self._checks)
-        if offer.read or due:
-            attempt.fold(wait, source.caught_up, hopeful)
+        attempt = Attempt(self._job, polled, self._checks)
+        if polled.has_rows or due:
+            attempt.fold(wait, source.caught_up, sort)
             self._judge(attempt, source.ended)
         return attempt
 
     def _judge(self, attempt: Attempt, ended: bool) -> None:
         """Fails on wrong options. A stream is judged by its first rows, and then always goes on."""
-        before, read = self._progress["rows"], attempt.counts.read
+        before, read = self._progress.rows, attempt.counts.read
         seen = self.totals.read  # The checks know only this run's rows.
         first = (before - seen < TELLING_ROWS and seen < TELLING_ROWS <= seen + read) or (
             ended and not before
         )
         if self._checks and (first or (self._job.settings.once and read >= TELLING_ROWS)):
-            self._checks.refuse_wrong_options(tied=attempt.counts.tied > 0 or len(attempt.held) > 0)
-            if 2 * attempt.in_future > read >= TELLING_ROWS:
+            self._checks.refuse_wrong_options(
+                tied=attempt.counts.tied > 0 or len(attempt.waiting) > 0
+            )
+            if 2 * attempt.rules.in_future > read >= TELLING_ROWS:
                 raise DataError(
-                    f"most rows are ahead of the clock ({attempt.first_reject}): "
+                    f"most rows are ahead of the clock ({attempt.rules.first_reject}): "
                     "check --timezone, --time-unit and --max-future"
                 )
 
-    def _save(self, attempt: Attempt, offer: Offer) -> None:
+    def _save(self, attempt: Attempt, polled: Poll) -> None:
         job, commit, now = self._job, attempt.commit, time.time_ns()
         timed = job.layouts.settled and bool(job.layouts.layout.time)
-        newest = max(self._progress["newest"], min(attempt.newest, now)) if timed else now
-        progress = {"rows": self._progress["rows"] + attempt.counts.read, "newest": newest}
-        commit.notes |= {**offer.position, **job.layouts.notes, **job.origins.unsaved}
+        newest = max(self._progress.newest, min(attempt.newest, now)) if timed else now
+        commit.changes |= polled.position | job.layouts.changes | job.origins.changes
         if job.layouts.settled:
-            commit.notes["", "progress"] = progress
-        expired = commit.save(None if timed else now, lambda: self._silent_keys(attempt, newest))
-        if job.layouts.settled:
-            self._progress = progress
-        job.layouts.notes, job.origins.unsaved = {}, {}
-        self._held_since = attempt.held.first_heard()
-        for name in (field.name for field in fields(Summary) if field.type is int):
-            setattr(self.totals, name, getattr(self.totals, name) + getattr(attempt.counts, name))
-        self._status.committed(attempt.new_keys - expired, len(attempt.held), attempt.first_reject)
+            self._progress = Progress(self._progress.rows + attempt.counts.read, newest)
+            commit.changes[PROGRESS] = self._progress
+        with job.store.transaction():
+            job.store.write(attempt.records.items(), None if timed else now)
+            commit.save()
+            forget(job.store, expired := self._silent_keys(attempt, newest))
+        job.layouts.changes, job.origins.changes = {}, {}
+        self._waiting_since = attempt.waiting.first_heard()
+        self.totals.add(attempt.counts)
+        self._status.committed(
+            attempt.new_keys - len(expired), len(attempt.waiting), attempt.rules.first_reject
+        )
         self._status.advise(self._checks.notes() if self._checks else [])
         if attempt.refolded:
             console.note(f"late rows: folded {attempt.refolded:,} earlier rows again")
 
     def _silent_keys(self, attempt: Attempt, newest: int) -> list[bytes]:
         job = self._job
-        if not (job.settings.expire and attempt.commit.records):
+        if not (job.settings.expire and attempt.records):
             return []
         if job.layouts.layout.time_is_counter:
             raise UsageError("--expire needs real times: say what they count with --time-unit")
         silent = job.store.silent_keys(max(NEVER, newest - job.settings.expire))
-        waiting = attempt.held.keys(job.layouts.options.key) if silent else set()
+        waiting = attempt.waiting.keys(job.layouts.options.key) if silent else set()
         return [key for key in silent if key not in waiting]
 
     def _publish(self) -> None:
-        publish_rejects(self._job.store, self._job.rejects)
-        self._job.sink.publish()
+        publish_rejects(self._job.store, Path(str(self._job.settings.rejects)))
+        self._job.sink.publish(self._job.store)

@@ -9,8 +9,8 @@ from ewabeam.core.arrays import to_arrow, to_numpy
 from ewabeam.core.columns import NEVER, ORDER, TIME
 from ewabeam.core.series import Seed, SeriesTable, stat_fields
 from ewabeam.options import Options
+from ewabeam.state.records import Part
 from ewabeam_jobs.connectors.files.history import ORIGIN, SETTLED
-from ewabeam_jobs.connectors.files.parts import Part, Parts
 from ewabeam_jobs.connectors.files.sink import FolderDraft
 from ewabeam_jobs.connectors.sink import Undo
 from ewabeam_jobs.local.origins import LINE, Origins
@@ -35,14 +35,9 @@ class Rewind:
     """Undoes `taken`, the last parts of the folder."""
 
     def __init__(
-        self,
-        parts: Parts,
-        taken: list[Part],
-        draft: FolderDraft,
-        schema: pa.Schema,
-        options: Options,
+        self, taken: list[Part], draft: FolderDraft, schema: pa.Schema, options: Options
     ) -> None:
-        self._parts, self._taken, self._draft = parts, taken, draft
+        self._taken, self._draft = taken, draft
         self._schema, self._options = schema, options
         draft.check_columns(pa.schema([*schema, *stat_fields(options)]))
         draft.rewind(taken)
@@ -50,7 +45,7 @@ class Rewind:
         self.ties = sum(part.ties for part in taken)
         self.records: Undo = {}
         for part in reversed(taken):
-            self.records |= parts.undo(part)
+            self.records |= draft.parts.undo(part)
 
     def joined(self, new: Iterable[pa.RecordBatch], origins: Origins) -> Iterator[pa.RecordBatch]:
         """The parts' rows and then `new`, with the ORDER of their files' names."""
@@ -62,7 +57,7 @@ class Rewind:
 
     def _old_rows(self) -> Iterator[pa.RecordBatch]:
         for part in self._taken:
-            for batch in self._parts.rows(part, self._options.key):
+            for batch in self._draft.parts.rows(part, self._options.key):
                 settled = to_numpy(batch.column(ORIGIN), np.int32) == SETTLED
                 if settled.any():
                     self._draft.write(_cast(batch.filter(to_arrow(settled)), self._schema))

@@ -16,7 +16,7 @@ from ewabeam.errors import StateError
 HEARD = "__heard__"  # when the row arrived, by the clock
 
 
-class Held:
+class Waiting:
     """The rows that wait, in time order. They are committed with the source's position."""
 
     def __init__(self, saved: bytes | None) -> None:

@@ -1,7 +1,6 @@
 """One pass over the input, and one page from what is left of it."""
 
 import os
-from argparse import Namespace
 from contextlib import nullcontext
 from dataclasses import asdict, replace
 from itertools import islice
@@ -15,7 +14,7 @@ from ewabeam.decay import Decay
 from ewabeam.durations import UNIT_NANOS
 from ewabeam.errors import UsageError
 from ewabeam_jobs import console
-from ewabeam_jobs.connectors.files.batch_output import Output
+from ewabeam_jobs.connectors.files.output import Output
 from ewabeam_jobs.decay_trials import Explored, flag_of, memory_of, surveyed
 from ewabeam_jobs.formats.files import InputFile, is_url
 from ewabeam_jobs.formats.layout import Layout
@@ -24,6 +23,7 @@ from ewabeam_jobs.local.file_fold import FileFold
 from ewabeam_jobs.report.page import page
 from ewabeam_jobs.report.pictures import Pictures, clipped
 from ewabeam_jobs.report.sketches import Sketches
+from ewabeam_jobs.settings import Settings
 
 BETAS = (0.5, 0.9, 0.98)
 MOST_DECAYS = 6
@@ -31,18 +31,18 @@ MOST_SERIES = 20_000
 SHOWN_REJECTS = 200
 
 
-def run_report(args: Namespace) -> Explored:
-    output = _output(args.output, args.rejects)
-    files, layout, options = surveyed(args, output, BETAS)
+def run(settings: Settings) -> Explored:
+    output = _output(settings.output or "ewabeam-report.html", settings.rejects)
+    files, layout, options = surveyed(settings, output, BETAS)
     if len(options.decays) > MOST_DECAYS:
         raise UsageError(f"a report draws at most {MOST_DECAYS} decays; ewabeam tune takes more")
     decays = sorted(options.decays, key=lambda decay: (decay.halflife_nanos, decay.beta))
     options = replace(options, decays=tuple(decays), stats=("ewa", "error", "mean"))
     axis, unit_nanos = _axis(layout)
     with output.staged() as draft:
-        fold = FileFold(files, layout, options, draft, args.strict)
+        fold = FileFold(files, layout, options, draft, settings.strict)
         sketches, _, summary = fold.into(
-            lambda: nullcontext(Sketches(options, unit_nanos, args.only or ()))
+            lambda: nullcontext(Sketches(options, unit_nanos, settings.only))
         )
         sketches.check_only()
         pictures = Pictures(sketches, MOST_SERIES)

@@ -1,12 +1,12 @@
 """One pass over the input with a grid of decays, each giving the stat `error`."""
 
-from argparse import Namespace
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass, field, replace
 
-from ewabeam_jobs.connectors.files.batch_output import Output
+from ewabeam_jobs.connectors.files.output import Output
 from ewabeam_jobs.decay_trials import Explored, flag_of, surveyed
 from ewabeam_jobs.local.file_fold import FileFold
+from ewabeam_jobs.settings import Settings
 from ewabeam_jobs.tune.error_sums import ErrorSums
 from ewabeam_jobs.tune.scores import LAST_READING, RUNNING_MEAN, Scores
 from ewabeam_jobs.tune.tables import key_rows, text_lines
@@ -27,22 +27,22 @@ class Tuned(Explored):
         return super().__str__() + (f"; best is {flags.pop()}" if len(flags) == 1 else "")
 
 
-def run_tune(args: Namespace) -> Tuned:
-    output = Output.of(args.output, None, args.rejects)
-    files, layout, given = surveyed(args, output, BETAS)
+def run(settings: Settings) -> Tuned:
+    output = Output.of(settings.output, None, settings.rejects)
+    files, layout, given = surveyed(settings, output, BETAS)
     baselines = (LAST_READING, RUNNING_MEAN)
     options = replace(given, decays=tuple(dict.fromkeys(given.decays + baselines)))
     with output.staged() as draft:
-        fold = FileFold(files, layout, options, draft, args.strict)
+        fold = FileFold(files, layout, options, draft, settings.strict)
         sums, _, summary = fold.into(lambda: nullcontext(ErrorSums(options)))
         scores = [Scores.of(sums, options, value, given.decays) for value in options.value]
-        if args.output:
+        if settings.output:
             batches = [key_rows(column, options.key) for column in scores]
             with draft.writer(batches[0].schema, options) as writer:
                 for batch in batches:
                     writer.write(batch)
         else:
             draft.path.touch()
-    if args.output != "-":
+    if settings.output != "-":
         print("\n\n".join("\n".join(text_lines(one, options.key)) for one in scores), flush=True)
     return Tuned(**asdict(summary), best={one.value: flag_of(one.best) for one in scores})

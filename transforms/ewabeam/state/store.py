@@ -19,8 +19,10 @@ import numpy as np
 from ewabeam.core.series import Seed, SeriesTable
 from ewabeam.errors import StateError
 from ewabeam.options import Options
+from ewabeam.state.migrations import STEPS, VERSION
+from ewabeam.state.notes import Note, Notes, made_otherwise
+from ewabeam.state.records import COMMIT, FLINK, ID, OPTIONS
 
-VERSION = 1
 FILE_NAME = "state.sqlite"
 _APPLICATION_ID = int.from_bytes(b"EWAB")
 _KEYS_PER_QUERY = 500
@@ -35,13 +37,13 @@ _SCHEMA = f"""
 """
 
 
-class Store:
+class Store(Notes):
     """An open state. A writer has it to itself until it closes; readers may look on."""
 
     def __init__(
         self, folder: str | os.PathLike[str], *, write: bool = False, on_flink: bool = False
     ) -> None:
-        self.folder = Path(folder)
+        super().__init__(Path(folder), {})
         file = self.folder / FILE_NAME
         with ExitStack() as opened, self._explained():
             if write:
@@ -52,8 +54,9 @@ class Store:
             elif not file.exists():
                 raise StateError(f"{self.folder} holds no saved state")
             self._db = opened.enter_context(closing(_connect(file, timeout=600)))
-            self._check_format(file)
-            if not on_flink and self.get("flink"):
+            if (version := self._check_format(file)) < VERSION and write:
+                self._migrate(version)
+            if not on_flink and self.get(FLINK) is not None:
                 raise StateError(
                     f"the state in {self.folder} belongs to a stream on Flink, whose checkpoints "
                     "hold the averages: only stream --runner flink can use it"
@@ -70,24 +73,24 @@ class Store:
     def transaction(self) -> Iterator[None]:
         """All changes made inside are on disk at the end, or none is."""
         with self._explained(), self._db:
-            self._db.execute("BEGIN IMMEDIATE")
+            if not self._db.in_transaction:  # as it is after a migration
+                self._db.execute("BEGIN IMMEDIATE")
             yield
 
     @property
     def options(self) -> Options | None:
         """The options that made this state; None until something has been folded."""
-        arguments = self.get("options")
+        arguments = self.get(OPTIONS)
         return None if arguments is None else Options.of(**arguments)
+
+    def folded_options(self) -> Options:
+        if (options := self.options) is None:
+            raise StateError(f"the state in {self.folder} has folded no rows yet")
+        return options
 
     def check(self, options: Options) -> None:
         if (saved := self.options) and (differences := saved.differences(options)):
-            raise self.made_otherwise(differences)
-
-    def made_otherwise(self, differences: Iterable[str]) -> StateError:
-        return StateError(
-            f"the state in {self.folder} was made with other options ({'; '.join(differences)}): "
-            "use the same options, or a new state"
-        )
+            raise made_otherwise(self.folder, differences)
 
     def seed(self, keys: list[bytes]) -> list[tuple[bytes, bytes]]:
         """The saved records of those of `keys` that have one."""
@@ -99,9 +102,7 @@ class Store:
 
     def table(self) -> SeriesTable:
         """Every key's state, in the order of the keys."""
-        if (options := self.options) is None:
-            raise StateError(f"the state in {self.folder} has folded no rows yet")
-        table = SeriesTable(options)
+        table = SeriesTable(self.folded_options())
         if saved := self._records("ORDER BY key"):
             records = np.frombuffer(b"".join(record for _, record in saved), "<i8")
             keys = [key for key, _ in saved]
@@ -119,7 +120,7 @@ class Store:
         )
 
     def replace_series(self, table: SeriesTable) -> None:
-        self.put("options", table.options.arguments())
+        self.put(OPTIONS, table.options.arguments())
         self._db.execute("DELETE FROM series")
         self.write(records_of(table), None if table.options.time else time.time_ns())
 
@@ -134,37 +135,30 @@ class Store:
     def count(self) -> int:
         return int(self._query("SELECT count(*) FROM series")[0][0])
 
-    def get(self, name: str, topic: str = "") -> Any:
-        """A note's value, as `put` took it, or None."""
-        return self._notes("topic = ? AND name = ?", [topic, name]).get(name)
-
-    def get_all(self, topic: str) -> dict[str, Any]:
-        return self._notes("topic = ?", [topic])
-
-    def put(self, name: str, value: Any, topic: str = "") -> None:
-        """Keeps bytes, or anything that JSON can hold. None removes the note."""
-        if value is None:
-            self._db.execute("DELETE FROM notes WHERE topic = ? AND name = ?", [topic, name])
-            return
-        tagged = b"B" + value if isinstance(value, bytes) else b"J" + json.dumps(value).encode()
-        crc = zlib.crc32(name.encode() + tagged)
-        self._db.execute(
-            "INSERT OR REPLACE INTO notes VALUES (?, ?, ?, ?)", [topic, name, tagged, crc]
-        )
-
-    def damaged(self, cause: object) -> StateError:
-        return StateError(
-            f"the state in {self.folder} is damaged ({cause}): restore it from a copy, "
-            "or start again with a new state and a new output"
-        )
-
-    def _notes(self, where: str, parameters: list[str]) -> dict[str, Any]:
-        rows = self._query(f"SELECT name, value, crc FROM notes WHERE {where}", parameters)
+    def read(self, topic: str, name: str | None = None) -> dict[str, Any]:
+        query = "SELECT name, value, crc FROM notes WHERE topic = ?" + " AND name = ?" * bool(name)
+        rows = self._query(query, [topic, name] if name else [topic])
         if any(not _matches(crc, str(name).encode(), value) for name, value, crc in rows):
             raise self.damaged("a note fails its checksum")
         return {
             n: value[1:] if value[:1] == b"B" else json.loads(value[1:]) for n, value, _ in rows
         }
+
+    def _write(self, note: Note[Any], value: Any) -> None:
+        place = [note.topic, note.name]
+        if value is None:
+            self._db.execute("DELETE FROM notes WHERE topic = ? AND name = ?", place)
+            return
+        tagged = b"B" + value if isinstance(value, bytes) else b"J" + json.dumps(value).encode()
+        crc = zlib.crc32(note.name.encode() + tagged)
+        self._db.execute("INSERT OR REPLACE INTO notes VALUES (?, ?, ?, ?)", [*place, tagged, crc])
+
+    def _migrate(self, version: int) -> None:
+        """Leaves its transaction open, so that a run that is refused changes nothing."""
+        self._db.execute("BEGIN IMMEDIATE")
+        for step in STEPS[version - 1 :]:
+            step(self)
+        self._db.execute(f"PRAGMA user_version = {VERSION}")
 
     def _records(self, clause: str, parameters: Iterable[bytes] = ()) -> list[tuple[bytes, bytes]]:
         rows = self._query(f"SELECT key, record, crc FROM series {clause}", parameters)
@@ -176,7 +170,7 @@ class Store:
         with self._explained():
             return self._db.execute(sql, list(parameters)).fetchall()
 
-    def _check_format(self, file: Path) -> None:
+    def _check_format(self, file: Path) -> int:
         if self._query("PRAGMA application_id") != [(_APPLICATION_ID,)]:
             raise self.damaged(f"{FILE_NAME} is empty or not ewabeam's")
         if (version := self._query("PRAGMA user_version")[0][0]) > VERSION:
@@ -187,10 +181,11 @@ class Store:
         small = file.stat().st_size <= _FULL_CHECK_BYTES
         if small and self._query("PRAGMA integrity_check(1)") != [("ok",)]:
             raise self.damaged("its pages do not fit together")
-        if self.get("id") is None:
+        if self.get(ID) is None:
             raise self.damaged("it has lost its name")
         # EXTRA also syncs the journal's removal, which is the moment of commit.
         self._query("PRAGMA synchronous = EXTRA")
+        return int(version)
 
     @contextmanager
     def _lock(self) -> Iterator[None]:
@@ -229,7 +224,7 @@ def last_time(record: bytes) -> int:
 def check_replaceable(store: Store, options: Options) -> None:
     """A job's averages go with its source position and output, so they are never overwritten."""
     store.check(options)
-    if store.get("commit"):
+    if store.get(COMMIT):
         raise StateError(
             f"the state in {store.folder} belongs to an etl or stream job: save to a new folder"
         )

@@ -7,11 +7,12 @@ import os
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ewabeam.errors import DataError
+from ewabeam.state.records import Digest, Stamp
 from ewabeam_jobs.formats.containers import container_of, open_text
 from ewabeam_jobs.formats.files import InputFile, blaming, is_url, open_file
 from ewabeam_jobs.formats.options import ReadOptions
@@ -21,31 +22,11 @@ _TAIL_BYTES = 32
 _BLOCK_BYTES = 1 << 20
 
 
-class Stamp(NamedTuple):
-    """What the file system says of a file. While it stays the same, the file is not opened."""
-
-    size: int
-    modified: int = 0
-    changed: int = 0
-    inode: int = 0
-
-    @classmethod
-    def of(cls, file: InputFile) -> "Stamp":
-        if is_url(file.path):
-            return cls(file.size)
-        stat = os.stat(file.path)
-        return cls(stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino)
-
-
-class Digest(NamedTuple):
-    """Stands for the first `length` bytes of a content."""
-
-    length: int = 0
-    lines: int = 0
-    crc: int = 0
-    head: int = 0
-    """The checksum of the first HEAD_BYTES alone, to look a content up by."""
-    tail: str = ""
+def stamp_of(file: InputFile) -> Stamp:
+    if is_url(file.path):
+        return Stamp(file.size)
+    stat = os.stat(file.path)
+    return Stamp(stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino)
 
 
 class Content:

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 from ewabeam.core.arrays import from_bytes, to_numpy
 from ewabeam.core.columns import NEVER, TIME
-from ewabeam.state.store import Store
+from ewabeam.state.notes import Notes
 from ewabeam_jobs.connectors.commit import Commit
 from ewabeam_jobs.connectors.sink import Undo
 
@@ -20,22 +20,22 @@ SETTLED = -1  # the origin of a row whose key was forgotten since: it is never f
 _ORDER = pa.schema([(TIME, pa.int64()), (ORIGIN, pa.int32())])
 
 
-def history_folder(store: Store) -> Path:
-    return store.folder / "history"
+def history_folder(notes: Notes) -> Path:
+    return notes.folder / "history"
 
 
 def history_names(number: int) -> list[str]:
     return [f"{number}.order", f"{number}.undo"]
 
 
-def read_order(store: Store, number: int, rows: int) -> Iterator[pa.RecordBatch]:
-    file = history_folder(store) / history_names(number)[0]
+def read_order(notes: Notes, number: int, rows: int) -> Iterator[pa.RecordBatch]:
+    file = history_folder(notes) / history_names(number)[0]
     with pq.ParquetFile(file, page_checksum_verification=True) as order:
         yield from order.iter_batches(rows)
 
 
-def read_undo(store: Store, number: int) -> Undo:
-    file = history_folder(store) / history_names(number)[1]
+def read_undo(notes: Notes, number: int) -> Undo:
+    file = history_folder(notes) / history_names(number)[1]
     with pq.ParquetFile(file, page_checksum_verification=True) as undo:
         return dict(zip(*(column.to_pylist() for column in undo.read().columns), strict=True))
 

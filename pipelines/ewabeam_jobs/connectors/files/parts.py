@@ -1,7 +1,6 @@
 """The parts of an output folder, as the state knows them, and how to read them back."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +11,8 @@ from ewabeam.core.arrays import to_arrow, to_numpy
 from ewabeam.core.columns import TIME
 from ewabeam.core.keys import KeyIndex, key_bytes
 from ewabeam.errors import StateError
-from ewabeam.state.store import Store
+from ewabeam.state.notes import Notes
+from ewabeam.state.records import FOLDER, FORGOTTEN, ID, PARTS, Part
 from ewabeam_jobs.connectors.files import history
 from ewabeam_jobs.connectors.files.history import ORIGIN, SETTLED
 from ewabeam_jobs.connectors.sink import Undo
@@ -20,57 +20,44 @@ from ewabeam_jobs.connectors.sink import Undo
 _BATCH_ROWS = 1 << 18
 
 
-@dataclass(frozen=True)
-class Part:
-    number: int
-    commit: int
-    rows: int
-    ties: int
-    size: int
-    rewritten: int
-    """Rows written for it so far, over all the times that it was replaced."""
-    latest: int | None
-    """Its greatest event time; None if it has no history, and so cannot be folded again."""
-
-
 class Parts:
-    def __init__(self, store: Store, folder: Path, form: str) -> None:
-        self.store, self.folder, self.form = store, folder, form
-        self.prefix = f"rows-{store.get('id')}-"
+    def __init__(self, notes: Notes, folder: Path, form: str) -> None:
+        self.notes, self.folder, self.form = notes, folder, form
+        self.prefix = f"rows-{notes.get(ID)}-"
 
     def name(self, number: int) -> str:
-        return f"{self.prefix}{number:09}.{self.form}"
+        shard = self.notes.shard
+        place = f"{number:09}" if shard is None else f"{shard:03}-{number:06}"
+        return f"{self.prefix}{place}.{self.form}"
 
     def last(self) -> Part | None:
-        note = (self.store.get("folder") or {}).get("last")
-        return Part(**note) if note else None
+        return folder.last if (folder := self.notes.get(FOLDER)) else None
 
     def is_intact(self, part: Part) -> bool:
         file = self.folder / self.name(part.number)
         return file.is_file() and file.stat().st_size == part.size
 
     def can_refold(self, part: Part) -> bool:
-        files = [history.history_folder(self.store) / n for n in history.history_names(part.number)]
+        files = [history.history_folder(self.notes) / n for n in history.history_names(part.number)]
         return part.latest is not None and self.is_intact(part) and all(map(Path.exists, files))
 
     def since(self, time: int) -> list[Part]:
         """The parts from the first that reaches `time`, as far back as the history is whole."""
-        known = self.store.get_all("part")
+        known = self.notes.all(PARTS)
         parts = []
         part = self.last()
         while part and self.can_refold(part):
             parts.append(part)
-            note = known.get(str(part.number - 1))
-            part = Part(**note) if note else None
+            part = known.get(str(part.number - 1))
         while parts and (parts[-1].latest or 0) < time:
             parts.pop()
         return parts[::-1]
 
     def undo(self, part: Part) -> Undo:
         try:
-            undo = history.read_undo(self.store, part.number)
+            undo = history.read_undo(self.notes, part.number)
         except (OSError, pa.ArrowException) as error:
-            raise self.store.damaged(error) from error
+            raise self.notes.damaged(error) from error
         for key in self._forgotten_since(part):
             undo.pop(key, None)
         return undo
@@ -85,7 +72,7 @@ class Parts:
                 if part.latest is None:
                     yield from batches
                     return
-                order = history.read_order(self.store, part.number, _BATCH_ROWS)
+                order = history.read_order(self.notes, part.number, _BATCH_ROWS)
                 for batch, (times, origins) in _side_by_side(batches, order):
                     if forgotten:
                         origins = _settle(origins, key_bytes(batch, key), forgotten)
@@ -94,7 +81,7 @@ class Parts:
             raise StateError(f"cannot read {file} or its history back: {error}") from error
 
     def _forgotten_since(self, part: Part) -> list[bytes]:
-        marks = self.store.get_all("forgotten") if part.latest is not None else {}
+        marks = self.notes.all(FORGOTTEN) if part.latest is not None else {}
         return [bytes.fromhex(key) for key, commit in marks.items() if commit >= part.commit]
 
 

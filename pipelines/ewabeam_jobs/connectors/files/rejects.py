@@ -4,7 +4,8 @@ import os
 import shutil
 from pathlib import Path
 
-from ewabeam.state.store import Store, sync
+from ewabeam.state.notes import Notes
+from ewabeam.state.store import sync
 from ewabeam_jobs.connectors.commit import Commit, staged
 
 _COMPARED_BYTES = 1 << 16
@@ -17,11 +18,11 @@ class RejectsDraft:
 
     def add(self, lines: list[bytes]) -> None:
         with self._file.open("ab") as file:
-            file.writelines(line + b"\n" for line in lines)
+            file.writelines(lines)
 
 
-def publish_rejects(store: Store, target: Path) -> None:
-    for start, file in staged(store, "rejects"):
+def publish_rejects(notes: Notes, target: Path) -> None:
+    for start, file in staged(notes, "rejects"):
         target.parent.mkdir(parents=True, exist_ok=True)
         with file.open("rb") as lines, target.open("ab") as rejects:
             if target.is_file():

@@ -3,15 +3,19 @@
 import os
 import shutil
 from contextlib import ExitStack
-from dataclasses import asdict
+from dataclasses import replace
+from itertools import count, takewhile
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from ewabeam.core.columns import TIME, visible
 from ewabeam.errors import StateError
 from ewabeam.options import Options, is_hidden
-from ewabeam.state.store import Store, sync
+from ewabeam.state.notes import Notes
+from ewabeam.state.records import BACKFILL, FLINK, FOLDER, PARTS, OutputFolder, Part
+from ewabeam.state.store import sync
 from ewabeam_jobs.connectors.commit import Commit, move_into, staged
 from ewabeam_jobs.connectors.files.history import (
     ORIGIN,
@@ -19,8 +23,8 @@ from ewabeam_jobs.connectors.files.history import (
     history_folder,
     history_names,
 )
-from ewabeam_jobs.connectors.files.parts import Part, Parts
-from ewabeam_jobs.connectors.sink import Undo
+from ewabeam_jobs.connectors.files.parts import Parts
+from ewabeam_jobs.connectors.sink import Draft, Sink, Undo
 from ewabeam_jobs.writing import open_writer
 
 FULL_ROWS = 1 << 17
@@ -29,76 +33,98 @@ FULL_BYTES = 8 << 20
 FULL_REWRITES = 8_000_000
 
 
-class FolderSink:
-    def __init__(self, store: Store, folder: Path, form: str, refold: bool) -> None:
-        self.parts = Parts(store, folder, form)
-        self._store, self._folder, self._refold = store, folder, refold
-        self._check_contents()
+class FolderSink(Sink):
+    def parts(self, notes: Notes) -> Parts:
+        return Parts(notes, Path(str(self.settings.output)), str(self.settings.format))
 
     def draft(self, commit: Commit, options: Options) -> "FolderDraft":
-        return FolderDraft(self.parts, commit, options, self._refold and options.time is not None)
+        refold = self.settings.late == "refold" and options.time is not None
+        return FolderDraft(self.parts(commit.notes), commit, options, refold)
 
-    def publish(self) -> None:
-        folders = {"history": history_folder(self._store), "part": self._folder}
+    def publish(self, notes: Notes) -> None:
+        folders = {"history": history_folder(notes), "part": self.parts(notes).folder}
         for role, folder in folders.items():
-            if files := staged(self._store, role):
+            if files := staged(notes, role):
                 if not folder.exists():
-                    folder.mkdir(parents=True)
+                    folder.mkdir(parents=True, exist_ok=True)
                     sync(folder.absolute().parent)
                 move_into(folder, files)
 
-    def close(self) -> None:
-        pass
+    def roll_back(self, notes: Notes) -> None:
+        parts = self.parts(notes)
+        noted = notes.get(FOLDER)
+        files = (parts.folder / parts.name(n) for n in count(noted.last.number if noted else 0))
+        file = next(files)
+        for later in reversed(list(takewhile(Path.exists, files))):
+            later.unlink()
+        if not noted or _is_full(last := noted.last) or parts.is_intact(last) or not file.exists():
+            return
+        shortened = file.with_name(f".{file.name}.tmp")
+        if parts.form == "parquet":
+            pq.write_table(pq.ParquetFile(file).read()[: last.rows], shortened)
+        else:
+            shortened.write_bytes(file.read_bytes()[: last.size])
+        sync(shortened)
+        shortened.replace(file)
+        notes.put(FOLDER, replace(noted, last=replace(last, size=file.stat().st_size)))
 
-    def _check_contents(self) -> None:
+    def check(self, notes: Notes) -> None:
         """Refuses a folder whose rows this state would write a second time."""
-        folder, parts = self._folder, self.parts
+        parts = self.parts(notes)
+        folder = parts.folder
         if folder.exists() and not folder.is_dir():
             raise StateError(f"the output {folder} is a file; it must be a folder")
         names = [n for n in os.listdir(folder) if n[0] not in "._"] if folder.exists() else []
         own = {name for name in names if name.startswith(parts.prefix)}
-        backfill = self._store.get("backfill") == str(folder.resolve())
+        if own and notes.get(FLINK) is not None:
+            return  # only its checkpoints know its parts
+        backfill = notes.get(BACKFILL) == str(folder.resolve())
         for name in sorted(names):
             if name not in own and (name.startswith("rows-") or not (own or backfill)):
                 raise StateError(
-                    f"{folder} holds {name}, which the state in {self._store.folder} did not "
+                    f"{folder} holds {name}, which the state in {notes.folder} did not "
                     "write: use an empty folder, or the state that goes with this one"
                 )
             if name.startswith(("rows-", "part-")) and not name.endswith(parts.form):
                 raise StateError(f"{folder} holds {name}, so it cannot take {parts.form} parts")
-        own -= {name for name, _ in staged(self._store, "part")}
+        own -= {name for name, _ in staged(notes, "part")}
         last = parts.last()
         newest = parts.name(last.number if last else 0)
         if own and (max(own) > newest or (last and newest in own and not parts.is_intact(last))):
             raise StateError(
-                f"{folder / max(own)} is not as the state in {self._store.folder} left it: "
+                f"{folder / max(own)} is not as the state in {notes.folder} left it: "
                 "was one of the two restored from an older copy? Restore both from the same one"
             )
 
 
 def end_history(commit: Commit) -> None:
     """For a commit whose rows go elsewhere: a refold of the folder's parts would miss them."""
-    if (note := commit.store.get("folder")) and note["history"]:
-        last = note["last"] | {"latest": None}
-        commit.notes["", "folder"] = note | {"last": last, "history": False}
-        commit.notes["part", str(last["number"])] = None
+    if (noted := commit.notes.get(FOLDER)) and noted.has_history:
+        last = replace(noted.last, latest=None)
+        commit.changes[FOLDER] = replace(noted, last=last, has_history=False)
+        commit.changes[PARTS[last.number]] = None
 
 
-class FolderDraft:
+def _is_full(part: Part) -> bool:
+    return part.rows >= FULL_ROWS or part.size >= FULL_BYTES or part.rewritten >= FULL_REWRITES
+
+
+class FolderDraft(Draft):
     def __init__(self, parts: Parts, commit: Commit, options: Options, refold: bool) -> None:
-        self._parts, self._commit, self._options, self._refold = parts, commit, options, refold
+        super().__init__()
+        self.parts, self._commit, self._options, self._refold = parts, commit, options, refold
         self._last = last = parts.last()
         self._number = last.number + 1 if last else 1
         self._writer: _PartWriter | None = None
-        self._columns = (commit.store.get("folder") or {}).get("columns", [])
+        self._columns = noted.columns if (noted := commit.notes.get(FOLDER)) else []
         self._extends = last if last and self._has_room(last) else None
 
     def rewind(self, parts: list[Part]) -> None:
         """Takes back the last `parts`. The rows written next replace them."""
         self._number, self._extends = parts[0].number, None
         for part in parts:
-            self._commit.notes["part", str(part.number)] = None
-            self._commit.stage("part", self._parts.name(part.number)).touch()
+            self._commit.changes[PARTS[part.number]] = None
+            self._commit.stage("part", self.parts.name(part.number)).touch()
             for name in history_names(part.number):
                 self._commit.stage("history", name).touch()
 
@@ -112,43 +138,36 @@ class FolderDraft:
         if self._writer is None:
             return
         if self._extends and self._refold:
-            undo = undo | self._parts.undo(self._extends)
-        part = asdict(
-            self._writer.finish(undo, ties + (self._extends.ties if self._extends else 0))
-        )
-        self._commit.notes["part", str(self._number)] = part if self._refold else None
-        note = {"last": part, "history": self._refold, "columns": self._columns}
-        self._commit.notes["", "folder"] = note
+            undo = undo | self.parts.undo(self._extends)
+        part = self._writer.finish(undo, ties + (self._extends.ties if self._extends else 0))
+        self._commit.changes[PARTS[self._number]] = part if self._refold else None
+        self._commit.changes[FOLDER] = OutputFolder(part, self._refold, self._columns)
         self._number, self._writer, self._extends = self._number + 1, None, None
-
-    def close(self) -> None:
-        if self._writer is not None:
-            self._writer.close()
 
     def check_columns(self, schema: pa.Schema) -> None:
         columns = [f"{field.name}: {field.type}" for field in schema if not is_hidden(field.name)]
-        if self._parts.form != "parquet":
+        if self.parts.form != "parquet":
             columns = [name for name in schema.names if not is_hidden(name)]
-        if self._last and self._parts.is_intact(self._last) and columns != self._columns:
+        if self._last and self.parts.is_intact(self._last) and self._columns not in ([], columns):
             changed = [column for column in columns if column not in self._columns] or columns
             raise StateError(
                 f"these rows have other columns ({', '.join(changed)}) than those in "
-                f"{self._parts.folder}: write them to a new folder"
+                f"{self.parts.folder}: write them to a new folder"
             )
         self._columns = columns
 
     def _has_room(self, part: Part) -> bool:
-        small = part.rows < FULL_ROWS and part.size < FULL_BYTES
-        if not small or part.rewritten >= FULL_REWRITES:
+        if _is_full(part):
             return False
         if self._refold:
-            return self._parts.can_refold(part)
-        return part.latest is None and self._parts.is_intact(part)
+            return self.parts.can_refold(part)
+        return part.latest is None and self.parts.is_intact(part)
 
     def _start(self, schema: pa.Schema) -> None:
         self.check_columns(schema)
         self._number = self._extends.number if self._extends else self._number
-        self._writer = _PartWriter(self._parts, self._commit, self._number, self._refold)
+        self._writer = _PartWriter(self.parts, self._commit, self._number, self._refold)
+        self.callback(self._writer.close)
         self._writer.start(schema, self._options, self._extends)
 
 

@@ -1,15 +1,17 @@
-"""Files as a source of the commit loop."""
+"""Files as a source: whatever is new in them."""
 
+import os
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 
 from ewabeam.errors import DataError
-from ewabeam.state.store import Store
+from ewabeam.state.notes import Changes
+from ewabeam.state.records import FILES
 from ewabeam_jobs import console
-from ewabeam_jobs.connectors.files.contents import Content, Stamp
-from ewabeam_jobs.connectors.files.watch import Findings, FolderWatch, ReadFile, absolute
-from ewabeam_jobs.connectors.layouts import Layouts
-from ewabeam_jobs.connectors.source import Offer, Source, Withdrawn
+from ewabeam_jobs.connectors.files.contents import Content, stamp_of
+from ewabeam_jobs.connectors.files.watch import Findings, FolderWatch, absolute
+from ewabeam_jobs.connectors.places import own_paths
+from ewabeam_jobs.connectors.source import Poll, Source, SourceJob, Withdrawn
 from ewabeam_jobs.formats.files import InputFile
 from ewabeam_jobs.formats.rows import NoRows, Rows
 from ewabeam_jobs.inference.roles import survey
@@ -22,43 +24,38 @@ _LOOK_SECONDS = 0.05
 
 
 class FolderSource(Source):
-    """`is_new` tells whether rows are all later than what has been folded; None for no rows."""
-
     caught_up = True
 
-    def __init__(
-        self,
-        watch: FolderWatch,
-        store: Store,
-        layouts: Layouts,
-        is_new: Callable[[Iterable[Rows]], bool | None],
-        once: bool,
-    ) -> None:
-        self.watch, self._layouts, self._is_new, self._once = watch, layouts, is_new, once
-        watch.known = {
-            int(n): ReadFile.from_note(note) for n, note in store.get_all("file").items()
-        }
+    def __init__(self, job: SourceJob) -> None:
+        settings, self._layouts, self._is_new = job.settings, job.layouts, job.is_new
+        self._once = settings.once
+        known = {int(number): file for number, file in job.notes.all(FILES).items()}
+        own = tuple(os.path.realpath(path) + os.sep for path in own_paths(settings))
+        self.watch = FolderWatch(settings.inputs, settings.reading, settings.settle, known, own)
         self._found = Findings()
         self._named: set[str] = set()
         self._next_look = 0.0
 
-    def poll(self, timeout: float) -> Offer:
+    def start(self) -> Changes:
+        return {FILES[number]: file for number, file in self.watch.known.items()}
+
+    def poll(self, timeout: float) -> Poll:
         if (early := self._next_look - time.monotonic()) > 0 and not self._once:
             time.sleep(min(early, timeout))
             if early > timeout:
-                return Offer()
+                return Poll()
         found = self._look()
         self.ended = self._once
         if found.stretches and not self._settle(found.stretches):
-            return Offer()
+            return Poll()
         self._found = found
-        offer = Offer(position={("file", str(n)): file for n, file in found.updates.items()})
+        polled = Poll(position={FILES[n]: file for n, file in found.updates.items()})
         if found.stretches:
-            offer.read = lambda: self._read(found)
-            offer.first_file = min(found.numbers)
+            polled.read = lambda: self._read(found)
+            polled.first_file = min(found.numbers)
             sizes = ((s.end or 0) - (s.start.offset if s.start else 0) for s in found.stretches)
-            offer.large = sum(sizes) > _LARGE_BYTES
-        return offer
+            polled.large = sum(sizes) > _LARGE_BYTES
+        return polled
 
     def committed(self) -> None:
         self.watch.known |= self._found.updates
@@ -125,7 +122,7 @@ class FolderSource(Source):
         for stretch in found.stretches:
             read = found.updates[found.numbers[stretch.file.path]]
             try:
-                if (stamp := Stamp.of(stretch.file)) == read.stamp:
+                if (stamp := stamp_of(stretch.file)) == read.stamp:
                     continue
                 content = Content(InputFile(stretch.file.path, stamp.size), self.watch.options)
                 if not content.starts_with(read.digest, ends_only=True):

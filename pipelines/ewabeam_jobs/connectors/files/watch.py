@@ -5,10 +5,10 @@ import time
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
 
 from ewabeam.errors import DataError
-from ewabeam_jobs.connectors.files.contents import HEAD_BYTES, Content, Digest, Stamp
+from ewabeam.state.records import Digest, ReadFile, Stamp
+from ewabeam_jobs.connectors.files.contents import HEAD_BYTES, Content, stamp_of
 from ewabeam_jobs.formats.blocks import Position
 from ewabeam_jobs.formats.files import InputFile, file_key, find_files, is_url
 from ewabeam_jobs.formats.options import ReadOptions
@@ -16,20 +16,6 @@ from ewabeam_jobs.reading.pieces import Stretch, text_end
 
 # A longer text is compared in full once in a run, and after each append only at its ends.
 _ALWAYS_COMPARED_BYTES = 4 << 20
-
-
-class ReadFile(NamedTuple):
-    path: str
-    digest: Digest
-    stamp: Stamp
-    whole: bool = True
-    """All that the file held at `stamp` is read."""
-    present: bool = True
-
-    @classmethod
-    def from_note(cls, note: list[Any]) -> "ReadFile":
-        path, digest, stamp, whole, present = note
-        return cls(path, Digest(*digest), Stamp(*stamp), whole, present)
 
 
 @dataclass
@@ -62,7 +48,7 @@ class FolderWatch:
 
     def poll(self, is_new: Callable[[Stretch], bool | None] = lambda _: False) -> Findings:
         """`is_new` judges a stretch that may have been read before: None if it has no rows."""
-        return _Poll(self, is_new).run()
+        return _Look(self, is_new).run()
 
     def listing(self) -> Iterator[tuple[InputFile, Stamp]]:
         real_folders: dict[str, str] = {}
@@ -73,7 +59,7 @@ class FolderWatch:
             if f"{real_folders[folder]}{os.sep}{name}{os.sep}".startswith(self.ignored):
                 continue
             try:
-                stamp = Stamp.of(file)
+                stamp = stamp_of(file)
             except FileNotFoundError:
                 continue
             yield InputFile(file.path, stamp.size), stamp
@@ -87,7 +73,7 @@ class FolderWatch:
         return holds
 
 
-class _Poll:
+class _Look:
     def __init__(self, watch: FolderWatch, is_new: Callable[[Stretch], bool | None]) -> None:
         self._watch, self._is_new = watch, is_new
         self._found = Findings()

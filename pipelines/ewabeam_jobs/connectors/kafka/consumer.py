@@ -3,7 +3,6 @@
 import time
 from bisect import bisect_right
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
 from itertools import groupby
 from types import NoneType
 from typing import Any
@@ -22,32 +21,12 @@ Position = Mapping[int, int]
 """The next offset to read in each partition."""
 
 
-@dataclass(frozen=True)
-class KafkaTopic:
-    address: Address
-    settings: Mapping[str, str] = field(default_factory=dict, repr=False)
-    start: str | int = "earliest"
-    """Where to begin with no position: earliest, latest, or a time in nanoseconds."""
-
-    def open(self) -> "KafkaReader":
-        return KafkaReader(self)
-
-    def starts(self) -> dict[int, int]:
-        """The first position. Waits for the broker."""
-        reader = self.open()
-        try:
-            while (position := reader.find_partitions({})) is None:
-                pass
-            return position
-        finally:
-            reader.close()
-
-
 class KafkaReader:
-    def __init__(self, topic: KafkaTopic) -> None:
-        self._topic = topic
-        self._name = topic.address.path
-        self._broker = Broker(topic.address, topic.settings)
+    """With no position it begins at `start`: earliest, latest, or a time in nanoseconds."""
+
+    def __init__(self, address: Address, settings: Mapping[str, str], start: str | int) -> None:
+        self._address, self._name, self._start = address, address.path, start
+        self._broker = Broker(address, settings)
         self._kafka = self._broker.kafka
         self._consumer = self._broker.client(
             "Consumer",
@@ -76,7 +55,7 @@ class KafkaReader:
                 others = [name for name in cluster.topics if not name.startswith("__")]
                 raise unknown("Kafka topic", self._name, others or ["(the broker has none)"])
             self.cluster = cluster.cluster_id
-            start = "earliest" if position else self._topic.start
+            start = "earliest" if position else self._start
             new = cluster.topics[self._name].partitions.keys() - position.keys()
             found = {partition: self._first_offset(partition, start) for partition in sorted(new)}
         except self._kafka.KafkaException as error:
@@ -176,7 +155,7 @@ class KafkaReader:
     def _out_of_range(self, partition: int) -> EwabeamError:
         low, high = self._range(partition)
         offset = self._position[partition]
-        where = f"{self._topic.address}, partition {partition}"
+        where = f"{self._address}, partition {partition}"
         if offset < low:
             return MessagesDeleted(partition, low, f"{where}: offsets {offset} to {low - 1}")
         return StateError(

@@ -11,12 +11,11 @@ from contextlib import closing
 from typing import Any
 
 from ewabeam.errors import EwabeamError, StateError, UsageError, unknown
-from ewabeam.state.store import Store
+from ewabeam.state.records import ID, MQTT, MqttPosition
 from ewabeam_jobs import console
-from ewabeam_jobs.connectors.addresses import Address, import_client
-from ewabeam_jobs.connectors.layouts import Layouts
+from ewabeam_jobs.connectors.addresses import import_client
 from ewabeam_jobs.connectors.messages import Messages, MessageSource
-from ewabeam_jobs.connectors.source import Offer
+from ewabeam_jobs.connectors.source import Poll, SourceJob
 
 _TLS_OPTIONS = ("ca_certs", "certfile", "keyfile", "keyfile_password")
 _OPTIONS = ("username", "password", "client_id", "protocol", *_TLS_OPTIONS)
@@ -27,21 +26,18 @@ _PASSING_REFUSALS = ("Server unavailable", "Server busy", "Connection rate excee
 
 
 class MqttSource(MessageSource):
-    def __init__(
-        self, address: Address, settings: Mapping[str, str], store: Store, layouts: Layouts
-    ) -> None:
-        super().__init__(layouts)
-        self._address = address
-        self._store = store
-        self._saved = store.get("mqtt") or {"number": 0, "filter": None}
-        self._earlier_filter = self._saved["filter"]
-        self._taken: int = self._saved["number"]
+    def __init__(self, job: SourceJob) -> None:
+        super().__init__(job.layouts)
+        assert job.settings.source
+        self._address, self._notes = job.settings.source, job.notes
+        self._saved = job.notes.get(MQTT) or MqttPosition()
+        self._earlier_filter, self._taken = self._saved.filter, self._saved.number
         self._skip_retained = False
         self._inbox: queue.SimpleQueue[tuple[Any, int] | None] = queue.SimpleQueue()
         self._arrived = threading.Event()
         self._failure: EwabeamError | None = None
         self._connected: bool | None = None
-        self._client = self._connect(settings, f"ewabeam{store.get('id')}")
+        self._client = self._connect(job.settings.source_option, f"ewabeam{job.notes.get(ID)}")
         self._journal_lock = threading.Lock()
         try:
             self._open_journal()
@@ -51,7 +47,7 @@ class MqttSource(MessageSource):
         self._recorder.start()
         self._client.loop_start()
 
-    def poll(self, timeout: float) -> Offer:
+    def poll(self, timeout: float) -> Poll:
         if self._taken == self._newest:
             self._arrived.wait(timeout)
         self._arrived.clear()
@@ -65,14 +61,14 @@ class MqttSource(MessageSource):
         if rows:
             numbers, topics, payloads, arrivals = map(list, zip(*rows, strict=True))
             found.append(Messages(str(self._address), payloads, numbers, topics, arrivals))
-        note = {"number": self._taken, "filter": self._address.path}
+        note = MqttPosition(self._taken, self._address.path)
         if note == self._saved or not (rows or self._connected):
-            return self.offer([], {})
+            return self.decoded([], {})
         self._saved = note
-        return self.offer(found, {("", "mqtt"): note})
+        return self.decoded(found, {MQTT: note})
 
     def committed(self) -> None:
-        number = (self._store.get("mqtt") or {}).get("number", 0)
+        number = (self._notes.get(MQTT) or MqttPosition()).number
         try:
             with self._journal_lock:
                 self._journal.execute("DELETE FROM messages WHERE number <= ?", [number])
@@ -88,7 +84,7 @@ class MqttSource(MessageSource):
         self._journal.close()
 
     def _open_journal(self) -> None:
-        self._journal = sqlite3.connect(self._store.folder / "mqtt.sqlite", check_same_thread=False)
+        self._journal = sqlite3.connect(self._notes.folder / "mqtt.sqlite", check_same_thread=False)
         self._journal.executescript(
             "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
             "CREATE TABLE IF NOT EXISTS messages"
@@ -133,7 +129,7 @@ class MqttSource(MessageSource):
                 return
 
     def _unusable(self, error: sqlite3.Error) -> StateError:
-        return StateError(f"cannot use the MQTT journal in {self._store.folder}: {error}")
+        return StateError(f"cannot use the MQTT journal in {self._notes.folder}: {error}")
 
     def _connect(self, settings: Mapping[str, str], default_name: str) -> Any:
         self._paho = paho = import_client("paho.mqtt.client", "mqtt")

@@ -7,8 +7,7 @@ import sys
 import time
 
 from ewabeam.errors import UsageError
-from ewabeam_jobs.connectors.layouts import Layouts
-from ewabeam_jobs.connectors.source import Offer, Source
+from ewabeam_jobs.connectors.source import Poll, Source, SourceJob
 from ewabeam_jobs.formats.layout import Layout
 from ewabeam_jobs.formats.limits import SAMPLE_BYTES
 from ewabeam_jobs.formats.rows import NoRows
@@ -23,10 +22,10 @@ _FLOOD_SECONDS = 0.5
 
 
 class StdinSource(Source):
-    def __init__(self, layouts: Layouts) -> None:
+    def __init__(self, job: SourceJob) -> None:
         if sys.stdin is None or os.name == "nt":
             raise UsageError("standard input is closed, or cannot be watched on this system")
-        self._layouts = layouts
+        self._layouts = layouts = job.layouts
         self._descriptor = sys.stdin.fileno()
         self._text = TextStream(layouts.reading, layouts.layout if layouts.settled else None)
         self._data = bytearray()
@@ -36,13 +35,13 @@ class StdinSource(Source):
 
             fcntl.fcntl(self._descriptor, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
 
-    def poll(self, timeout: float) -> Offer:
+    def poll(self, timeout: float) -> Poll:
         if self._read(timeout if self.caught_up or not self._data else 0):
             started = time.monotonic()
             while time.monotonic() - started < self._patience() and self._read(_GAP_SECONDS):
                 pass
         self.caught_up = len(self._data) < _POLL_BYTES
-        return Offer() if self._awaits_columns() else self.last_offer()
+        return Poll() if self._awaits_columns() else self.last_poll()
 
     def pause(self, seconds: float) -> None:
         """Reads on, or a full pipe would hold the writer up."""
@@ -50,7 +49,7 @@ class StdinSource(Source):
         while (left := deadline - time.monotonic()) > 0 and self._read(left):
             pass
 
-    def last_offer(self) -> Offer:
+    def last_poll(self) -> Poll:
         data, self._data = memoryview(self._data), bytearray()
         found = []
         while True:
@@ -64,9 +63,9 @@ class StdinSource(Source):
             if not data:
                 break
         if not found or (layout := self._text.layout) is None:
-            return Offer()
+            return Poll()
         self._layouts.settle(lambda *_: layout)
-        return Offer(found.copy)
+        return Poll(found.copy)
 
     def _awaits_columns(self) -> bool:
         """A trickle's first lines are tried aside, so that a stray one cannot end the job."""

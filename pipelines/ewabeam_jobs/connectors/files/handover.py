@@ -1,6 +1,5 @@
 """`batch --state`: leaves a state from which `etl` or `stream` goes on."""
 
-from argparse import Namespace
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -9,29 +8,31 @@ from pathlib import Path
 from ewabeam.core.series import SeriesTable
 from ewabeam.errors import UsageError
 from ewabeam.options import Options
+from ewabeam.state.records import BACKFILL, FILES, Digest, ReadFile
 from ewabeam.state.store import Store, check_replaceable
-from ewabeam_jobs.connectors.files.contents import Content, Digest, Stamp
-from ewabeam_jobs.connectors.files.watch import ReadFile, absolute
+from ewabeam_jobs.connectors.files.contents import Content, stamp_of
+from ewabeam_jobs.connectors.files.watch import absolute
 from ewabeam_jobs.connectors.layouts import layout_notes
 from ewabeam_jobs.formats.files import InputFile
 from ewabeam_jobs.formats.layout import Layout
+from ewabeam_jobs.settings import Settings
 
 
 @contextmanager
 def batch_state(
-    args: Namespace, options: Options, layout: Layout, files: Sequence[InputFile]
+    settings: Settings, options: Options, layout: Layout, files: Sequence[InputFile]
 ) -> Iterator[Callable[[SeriesTable], None]]:
     """Holds the state while the job runs. Gives `keep`, to call once the output is in place."""
-    if not args.state:
+    if not settings.state:
         yield lambda table: None
         return
 
-    state, output = (Path(p).expanduser() for p in (args.state, args.output or "-"))
+    state, output = (Path(p).expanduser() for p in (settings.state, settings.output or "-"))
     if state.resolve().is_relative_to(output.resolve()):
         raise UsageError(f"--state {state} must lie outside the output")
 
     def as_read(file: InputFile) -> ReadFile:
-        stamp = Stamp.of(file)
+        stamp = stamp_of(file)
         digest = Content(file, layout.options).extend(Digest())
         return ReadFile(absolute(file.path), digest, stamp, whole=stamp.size == file.size)
 
@@ -42,13 +43,11 @@ def batch_state(
         def keep(table: SeriesTable) -> None:
             with store.transaction():
                 store.replace_series(table)
-                for (topic, name), value in layout_notes("files", layout, options).items():
-                    store.put(name, value, topic)
-                for number in store.get_all("file"):
-                    store.put(number, None, "file")
-                for place, file in enumerate((file for file in read if file.digest.length), 1):
-                    store.put(str(place), file, "file")
-                store.put("backfill", str(output.resolve()))
+                store.update(layout_notes("files", layout, options))
+                store.update({FILES[number]: None for number in store.all(FILES)})
+                filled = (file for file in read if file.digest.length)
+                store.update({FILES[number]: file for number, file in enumerate(filled, 1)})
+                store.put(BACKFILL, str(output.resolve()))
 
         try:
             yield keep

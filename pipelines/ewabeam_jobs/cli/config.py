@@ -2,8 +2,6 @@
 
 import os
 import re
-from argparse import Action, ArgumentParser
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +9,10 @@ import yaml
 
 from ewabeam.decay import DECAY_OPTIONS
 from ewabeam.errors import UsageError, unknown
+from ewabeam_jobs.cli.flags import JOBS, Flag, flags_of
 
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 10
-JOBS = ("batch", "etl", "stream")
 _ALIASES = {"inputs": "input", "source": "input", "sink": "output", "command": "job"}
 _SWITCHES = dict.fromkeys(("true", "yes", "on"), True) | dict.fromkeys(
     ("false", "no", "off"), False
@@ -47,18 +45,15 @@ class _Loader(yaml.BaseLoader):
         return node
 
 
-def command_line(
-    path: str, overrides: list[str], parser_of: Callable[[str], ArgumentParser]
-) -> tuple[str, list[str], list[str]]:
+def command_line(path: str, overrides: list[str]) -> tuple[str, list[str], list[str]]:
     """The config's job, its arguments with `overrides` in their place, and Beam's flags."""
     settings = _load(path)
     job = str(settings.pop("job", "") or "batch").lower()
     if job not in JOBS:
         raise unknown(f"job in {path}:", job, JOBS)
-    actions = parser_of(job)._actions
-    flags = {_normal(flag): action for action in actions for flag in action.option_strings}
+    flags = {_normal(word): flag for word, flag in flags_of(job).items()}
     given = [flags.get(_normal(word.split("=")[0])) for word in overrides if word.startswith("-")]
-    overridden = {action.dest for action in given if action}
+    overridden = {flag.name for flag in given if flag}
     overridden.update(*(group for group in _GROUPS if overridden & set(group)))
 
     inputs = [text for text in _texts("input", settings.pop("input", "")) if text]
@@ -68,13 +63,13 @@ def command_line(
     beam_flags = [f"--{text.lstrip('-')}" for text in _texts("beam", beam)]
     arguments = []
     for name, value in settings.items():
-        action = flags.get(name) or flags.get(name.removesuffix("s"))
-        if action is None or action.dest == "help":
+        flag = flags.get(name) or flags.get(name.removesuffix("s"))
+        if flag is None:
             raise unknown(
                 f"key in {path}:", name, [*(n for n in flags if len(n) > 1), "input", "job"]
             )
-        if value != "" and (action.dest not in overridden or action.dest.endswith("_option")):
-            arguments += _flags(name, action, value)
+        if value != "" and (flag.name not in overridden or flag.name.endswith("_option")):
+            arguments += _flags(name, flag, value)
     return job, [*arguments, *overrides, "--", *inputs], beam_flags
 
 
@@ -103,15 +98,15 @@ def _normal(name: str) -> str:
     return re.sub("[- ]", "_", name.strip().lstrip("-").lower())
 
 
-def _flags(name: str, action: Action, value: Any) -> list[str]:
-    flag, texts = action.option_strings[-1], _texts(name, value)
-    if len(texts) > 1 and "Append" not in type(action).__name__:
+def _flags(name: str, flag: Flag, value: Any) -> list[str]:
+    word, texts = flag.words[-1], _texts(name, value)
+    if len(texts) > 1 and not flag.repeats:
         raise UsageError(f"{name} takes one value, not a list")
-    if action.nargs != 0:
-        return [f"{flag}={text}" for text in texts]
+    if flag.metavar:
+        return [f"{word}={text}" for text in texts]
     if any(text.lower() not in _SWITCHES for text in texts):
         raise UsageError(f"{name} must be true or false, not {texts[0]!r}")
-    return [flag for text in texts if _SWITCHES[text.lower()]]
+    return [word for text in texts if _SWITCHES[text.lower()]]
 
 
 def _texts(name: str, value: Any) -> list[str]:

@@ -1,0 +1,46 @@
+"""The batch job: historical files in, the same rows with their averages out."""
+
+from dataclasses import replace
+
+import pyarrow as pa
+
+from ewabeam.core.series import stat_fields
+from ewabeam_jobs import console
+from ewabeam_jobs.connectors.files.handover import batch_state
+from ewabeam_jobs.connectors.files.output import Output
+from ewabeam_jobs.formats.files import find_files
+from ewabeam_jobs.inference.roles import survey
+from ewabeam_jobs.local.file_fold import FileFold
+from ewabeam_jobs.rules import LaterFields
+from ewabeam_jobs.settings import Settings
+from ewabeam_jobs.summary import Summary
+
+
+def run(settings: Settings) -> Summary:
+    try:
+        return _run(settings, every_field=False)
+    except LaterFields:
+        console.note("starting again, with the fields that show only late in the input")
+    return _run(settings, every_field=True)
+
+
+def _run(settings: Settings, every_field: bool) -> Summary:
+    output = Output.of(settings.output, settings.format, settings.rejects)
+    files = find_files(settings.inputs)
+    output.check(file.path for file in files)
+    reading = replace(settings.reading, typed_times=output.form == "parquet")
+    layout = survey(files, reading, every_field=every_field)
+    options = settings.options_for(layout)
+    console.note(layout.describe())
+    with batch_state(settings, options, layout, files) as keep:
+        with output.staged() as draft:
+            if settings.runner == "local":
+                schema = pa.schema([*layout.schema, *stat_fields(options)])
+                fold = FileFold(files, layout, options, draft, settings.strict, not every_field)
+                _, series, summary = fold.into(lambda: draft.writer(schema, options))
+            else:
+                from ewabeam_jobs.flink.batch import write
+
+                series, summary = write(settings, files, layout, options, draft, not every_field)
+        keep(series)
+    return summary

@@ -1,0 +1,5 @@
+"""The `ewabeam` command: from flags and configs to a job's typed settings."""
+
+from ewabeam_jobs.cli.main import entry, main
+
+__all__ = ["entry", "main"]

@@ -1,0 +1,75 @@
+"""Where an `etl` or `stream` job reads and writes, checked so that none harms another."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+from ewabeam.errors import UsageError
+from ewabeam_jobs.connectors.files.output import Output
+from ewabeam_jobs.formats.files import find_files, is_url
+from ewabeam_jobs.settings import Settings
+
+_REJECT_START = b'{"source":'
+
+
+def with_places(settings: Settings) -> Settings:
+    """The settings with what they leave to the output filled in: format, rejects and late."""
+    output = _output(settings)
+    can_refold = output.is_folder and output.form == "parquet"
+    if settings.late == "refold" and not can_refold:
+        raise UsageError("--late refold needs a Parquet folder as the output")
+    _check_rejects(output)
+    for flag, path in (("--state", settings.state_folder), ("--rejects", output.rejects)):
+        if output.path and path.resolve().is_relative_to(output.path.resolve()):
+            raise UsageError(f"{flag} {path} must lie outside the output")
+    settings = replace(
+        settings,
+        output=str(output.path or settings.output or "-"),
+        format=output.form,
+        rejects=str(output.rejects),
+        late=settings.late or ("refold" if settings.once and can_refold else "reject"),
+        reading=replace(settings.reading, typed_times=output.form == "parquet"),
+    )
+    if settings.source_kind == "files":
+        _check_inputs(settings)
+    return settings
+
+
+def own_paths(settings: Settings) -> list[Path]:
+    """The files and folders that the job writes."""
+    output = settings.output if settings.sink_kind == "files" else None
+    names = (output, settings.state_folder, settings.rejects, settings.summary)
+    return [Path(name) for name in names if name]
+
+
+def _output(settings: Settings) -> Output:
+    if settings.sink_kind != "files":
+        if settings.format == "parquet":
+            raise UsageError("standard output takes csv or jsonl: name a folder with -o")
+        output = Output.of(None, "jsonl" if settings.sink else settings.format, settings.rejects)
+        beside_state = settings.state_folder / "rejects.jsonl"
+        return output if settings.rejects else replace(output, rejects=beside_state)
+    output = Output.of(settings.output, settings.format, settings.rejects)
+    if not output.is_folder:
+        raise UsageError(
+            f"{settings.command} adds parts to a folder, not to the file {settings.output}"
+        )
+    return output
+
+
+def _check_rejects(output: Output) -> None:
+    if output.rejects.is_dir():
+        raise UsageError(f"--rejects {output.rejects} is a folder; it must name a file")
+    if output.rejects_named and output.rejects.is_file():
+        with output.rejects.open("rb") as earlier:
+            if not _REJECT_START.startswith(earlier.read(len(_REJECT_START))):
+                raise UsageError(f"--rejects {output.rejects} holds something other than rejects")
+
+
+def _check_inputs(settings: Settings) -> None:
+    for name in (name for name in settings.inputs if not is_url(name)):
+        for path in own_paths(settings):
+            if Path(name).expanduser().resolve().is_relative_to(path.resolve()):
+                raise UsageError(f"the input {name} lies in {path}, which the job writes")
+        if not os.path.exists(name):
+            find_files([name], needed=False)

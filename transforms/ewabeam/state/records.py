@@ -1,0 +1,118 @@
+"""Everything that a state holds beside the keys' records, whose layout is in `core/plan.py`.
+
+The names in quotes and the order of a NamedTuple's fields are the saved format. Any other change
+than a new field with a default needs a step in `migrations.py`. Times are in nanoseconds.
+"""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ewabeam.core.columns import NEVER
+from ewabeam.state.codec import stored
+from ewabeam.state.notes import Note, Topic
+
+
+@dataclass(frozen=True)
+class Progress:
+    rows: int = stored("rows", 0)
+    newest: int = stored("newest", NEVER)  # the latest time of any key
+
+
+@dataclass(frozen=True)
+class SavedLayout:
+    medium: str = stored("kind")  # files, stdin or messages
+    layout: str = stored("layout")
+
+
+class Origin(NamedTuple):
+    source: str
+    unit: str
+
+
+class Stamp(NamedTuple):
+    """What the file system says of a file. While it stays the same, the file is not opened."""
+
+    size: int
+    modified: int = 0
+    changed: int = 0
+    inode: int = 0
+
+
+class Digest(NamedTuple):
+    """Stands for the first `length` bytes of a content."""
+
+    length: int = 0
+    lines: int = 0
+    crc: int = 0
+    head: int = 0  # the checksum of its start alone, to look a content up by
+    tail: str = ""
+
+
+class ReadFile(NamedTuple):
+    path: str
+    digest: Digest
+    stamp: Stamp
+    whole: bool = True  # all that the file held at `stamp` is read
+    present: bool = True
+
+
+@dataclass(frozen=True)
+class KafkaPosition:
+    cluster: str | None = stored("cluster")
+    offsets: dict[int, int] = stored("offsets")  # the next to read in each partition
+
+
+@dataclass(frozen=True)
+class MqttPosition:
+    number: int = stored("number", 0)  # of the last message taken from the journal
+    filter: str | None = stored("filter", None)
+
+
+@dataclass(frozen=True)
+class Part:
+    number: int = stored("number")
+    commit: int = stored("commit")
+    rows: int = stored("rows")
+    ties: int = stored("ties")
+    size: int = stored("size")
+    rewritten: int = stored("rewritten")  # rows, over all the times that it was replaced
+    latest: int | None = stored("latest")  # its greatest time; None if it has no history
+
+
+@dataclass(frozen=True)
+class OutputFolder:
+    last: Part = stored("last")
+    has_history: bool = stored("history")
+    columns: list[str] = stored("columns")
+
+
+@dataclass
+class FlinkStream:
+    """What a stream on Flink needs beside its checkpoints."""
+
+    source: str = stored("source")
+    format: str = stored("format")
+    buckets: int = stored("buckets", 0)
+    lanes: int = stored("lanes", 0)
+    rejects: str | None = stored("rejects", None)
+    master: str | None = stored("master", None)
+
+
+ID = Note("id", str)
+OPTIONS = Note("options", dict[str, Any])  # under the names that users give them
+LAYOUT = Note("layout", SavedLayout)
+COMMIT = Note("commit", int)
+PROGRESS = Note("progress", Progress)
+WAITING = Note("held", bytes)  # rows, as Arrow IPC
+ORIGINS = Topic("origin", Origin)  # by the number that waiting rows and histories hold
+FORGOTTEN = Topic("forgotten", int)  # the commit that forgot a key, by the key in hex
+FORGOTTEN_UNTIL = Note("forgotten_until", int)
+
+FILES = Topic("file", ReadFile)  # by number
+KAFKA = Topic("kafka", KafkaPosition)  # by Kafka topic
+MQTT = Note("mqtt", MqttPosition)
+
+BACKFILL = Note("backfill", str)  # the output of the batch job that left this state
+FOLDER = Note("folder", OutputFolder)
+PARTS = Topic("part", Part)  # those that can be refolded, by number
+FLINK = Note("flink", FlinkStream)
