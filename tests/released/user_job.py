@@ -5,6 +5,8 @@ import subprocess
 import time
 from pathlib import Path
 
+from servers.process import ENVIRONMENT
+
 TRANSFORMS = ("pairs", "rows", "batches")
 
 
@@ -21,15 +23,15 @@ def run_until(flink, python, count, *flags):
     flags += ["--sdk_location=container", "--max_bundle_time_mills=250"]
     flags += ["--checkpointing_interval=3600000", "--finish_bundle_before_checkpointing"]
     earlier = {job["jid"] for job in flink.jobs()}
-    script = Path(__file__).with_name("user_pipeline.py")
-    subprocess.run([python, script, *flags], check=True, timeout=300)
+    submit = "from released.user_pipeline import submit; submit()"
+    subprocess.run([python, "-c", submit, *flags], env=ENVIRONMENT, check=True, timeout=300)
     deadline, jobs = time.monotonic() + 240, []
     while not jobs or min(map(len, results().values())) < count:
         assert time.monotonic() < deadline, f"gave up waiting for {jobs}"
         jobs = [job["jid"] for job in flink.jobs() if job["jid"] not in earlier]
         for job in jobs:
             failures = flink.master.call(f"/jobs/{job}/exceptions")["exceptionHistory"]["entries"]
-            assert not failures, failures[0]["stacktrace"]
+            assert not failures, failures[0]["stacktrace"][-4000:]
         time.sleep(0.2)
     return jobs[0]
 

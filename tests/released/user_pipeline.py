@@ -1,7 +1,7 @@
-"""A user's unbounded pipeline around the transforms. Submits it with Beam's flags, and exits.
+"""A user's unbounded pipeline around the transforms. Workers import this module.
 
 It reads steps/N.json as they appear, each with its rows and the watermark after them, and appends
-each transform's results to a file in results/.
+each transform's results to a file in results/. The savepoint knows the steps by their labels.
 """
 
 import json
@@ -18,7 +18,6 @@ from apache_beam.utils.timestamp import Duration, Timestamp
 
 import ewabeam
 
-HERE = Path.cwd()
 AVERAGES = {"halflife": "30min", "stats": "ewa,mean,count,std,sma", "window": 3, "buckets": 2}
 COLUMNS = {"key": "sensor", "value": "temp", "time": "seconds", "time_unit": "s"}
 STATS = AVERAGES["stats"].split(",")
@@ -47,9 +46,9 @@ WATERMARK = beam.DoFn.WatermarkEstimatorParam(ManualWatermarkEstimator.default_p
 
 class ReadSteps(beam.DoFn):
     @beam.DoFn.unbounded_per_element()
-    def process(self, _, tracker=STEPS, watermark=WATERMARK):
+    def process(self, _, folder, tracker=STEPS, watermark=WATERMARK):
         number = tracker.current_restriction().start
-        if (file := HERE / f"steps/{number}.json").exists():
+        if (file := folder / f"steps/{number}.json").exists():
             if not tracker.try_claim(number):
                 return
             step = json.loads(file.read_bytes())
@@ -75,14 +74,14 @@ def of_pair(key, result):
     return {"sensor": key, "seconds": int(float(result.time)), "late": result.late, **stats}
 
 
-def save(result, name):
+def save(result, folder, name):
     fields = ["sensor", "seconds", "late", *(f"temp_{stat}" for stat in STATS)]
-    with (HERE / "results" / name).open("a") as file:
+    with (folder / "results" / name).open("a") as file:
         file.write(json.dumps([result[field] for field in fields]) + "\n")
 
 
-def build(pipeline):
-    steps = pipeline | beam.Impulse() | "Read" >> beam.ParDo(ReadSteps())
+def build(pipeline, folder):
+    steps = pipeline | beam.Impulse() | "Read" >> beam.ParDo(ReadSteps(), folder)
     results = {
         "pairs": steps
         | "As pairs" >> beam.FlatMap(as_pairs)
@@ -98,10 +97,10 @@ def build(pipeline):
         | "Of batches" >> beam.FlatMap(lambda batch: batch.to_pylist()),
     }
     for name, some in results.items():
-        _ = some | f"Save {name}" >> beam.Map(save, name)
+        _ = some | f"Save {name}" >> beam.Map(save, folder, name)
 
 
-if __name__ == "__main__":
+def submit():
     pipeline = beam.Pipeline(options=PipelineOptions(sys.argv[1:]))
-    build(pipeline)
+    build(pipeline, Path.cwd())
     pipeline.run()
