@@ -11,7 +11,7 @@ EXTRAS = {
     "mqtt": ["paho-mqtt>=2.1"],
     "xlsx": ["python-calamine>=0.12"],
     # What Beam YAML needs to start. Beam's own extra would also hold pandas below version 3.
-    "yaml": ["docstring-parser>=0.15", "jinja2>=3", "jsonschema>=4", "pandas>=2.2.2"],
+    "yaml": ["docstring-parser>=0.15", "jinja2>=3", "jsonschema>=4.0.1", "pandas>=2.2.2"],
 }
 DEV = ["build", "mypy", "pandas", "polars", "pytest", "ruff", "selenium", "types-PyYAML"]
 
