@@ -5,9 +5,8 @@ import pyarrow as pa
 import pytest
 
 from ewabeam.errors import DataError, UsageError
-from ewabeam_jobs.formats import delimited
 from ewabeam_jobs.formats.blocks import Block, Position
-from ewabeam_jobs.formats.dialect import Dialect
+from ewabeam_jobs.formats.delimited.reader import Dialect
 from ewabeam_jobs.formats.rows import NoRows
 from reading.tools import nanos, read
 
@@ -242,8 +241,8 @@ def test_the_quick_parser_agrees_with_the_careful_one(line):
             at = rng.randrange(len(text))
             text = text[:at] + rng.choice(noise) + text[at + rng.randrange(3) :]
         block = Block(text.encode(), "test", Position(0, 7))
-        if quick := delimited.quick_cells(block, dialect):
-            careful = delimited.careful_cells(block, dialect)
+        if quick := dialect.quick_cells(block):
+            careful = dialect.careful_cells(block)
             assert filled_rows(quick) == filled_rows(careful), text
             assert quick.rejects == careful.rejects
             taken += bool(quick.rejects)

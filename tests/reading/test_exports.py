@@ -82,9 +82,9 @@ def test_dates_and_clocks_read_apart_agree_with_whole_times():
     column = text_array([*cells, None])[1:]
     times = parse_times([column], TimeFormat("day-first", example="15.03.2024 13:05"))
     expected, readable, zoned = parse_pattern(trimmed(column), "day-first")
-    assert (times.unreadable_mask == ~readable).all()
+    assert (times.unreadable == ~readable).all()
     assert (times.nanos == expected)[readable].all()
-    assert (times.zoned_mask == zoned)[readable].all()
+    assert (times.zoned == zoned)[readable].all()
 
 
 @pytest.mark.parametrize("event", [None, 0, 150, 299])

@@ -10,11 +10,17 @@ import pyarrow.parquet as pq
 import pytest
 
 from ewabeam.errors import DataError, UsageError
-from ewabeam_jobs import reading
-from ewabeam_jobs.formats import limits, tables
+from ewabeam_jobs.cli import main
+from ewabeam_jobs.formats import limits
 from ewabeam_jobs.formats.files import find_files
+from ewabeam_jobs.formats.layout import Layout
 from ewabeam_jobs.formats.options import ReadOptions
-from ewabeam_jobs.reading.pieces import Stretch
+from ewabeam_jobs.formats.parquet import ParquetTable
+from ewabeam_jobs.formats.pieces import Stretch
+from ewabeam_jobs.formats.rows import NoRows
+from ewabeam_jobs.inference.roles import survey
+from ewabeam_jobs.reading.pieces import pieces, text_end
+from ewabeam_jobs.reading.reader import read_files, read_piece
 from reading.tools import Result, nanos, read
 
 TABLE = pa.table({"k": ["a", "b"] * 50, "v": [n / 2 for n in range(100)]})
@@ -52,10 +58,10 @@ def test_pieces_read_alone_give_the_whole_file(save, monkeypatch, name):
     whole = read(path, key="k")
     assert whole.table.to_pydict() == TABLE.to_pydict()
     layout = pickle.loads(pickle.dumps(whole.layout))
-    assert layout == whole.layout == reading.Layout.from_json(layout.to_json())
-    pieces = pickle.loads(pickle.dumps(list(reading.pieces(find_files([path])[0], layout))))
-    assert len(pieces) > 1 or name.endswith(("gz", "arrow", "arrows"))
-    parts = [list(reading.read_piece(piece, layout)) for piece in reversed(pieces)]
+    assert layout == whole.layout == Layout.from_json(layout.to_json())
+    copies = pickle.loads(pickle.dumps(list(pieces(find_files([path])[0], layout))))
+    assert len(copies) > 1 or name.endswith(("gz", "arrow", "arrows"))
+    parts = [list(read_piece(piece, layout)) for piece in reversed(copies)]
     apart = Result(layout, [rows for part in reversed(parts) for rows in part])
     assert (apart.table.to_pydict(), apart.lines) == (TABLE.to_pydict(), whole.lines)
 
@@ -76,7 +82,7 @@ def test_a_cut_file_is_named(save, name, share):
 @pytest.mark.parametrize("content", [b"", b"\n\n", b"ts,temp\n", parquet(TABLE.slice(0, 0))])
 def test_files_without_rows_are_refused_alone_and_skipped_among_others(save, content):
     empty = save(content, "0.dat")
-    with pytest.raises(reading.NoRows, match=r"0\.dat"):
+    with pytest.raises(NoRows, match=r"0\.dat"):
         read(empty)
     assert read(empty, save(CSV)).read == 100
 
@@ -186,10 +192,10 @@ def test_appended_rows_are_read_from_a_position(save, pack):
     first = b'title\nv,note\n1,a\n2,"b\n'
     path = save(first)
     layout = read(path).layout
-    end = reading.text_end(find_files([path])[0], layout.options)
+    end = text_end(find_files([path])[0], layout.options)
     assert end == (first.index(b"2,"), 3)
     file = find_files([save(pack(first + b'c"\nx,d\n3,e\n'))])[0]
-    later = Result(layout, reading.read_files([Stretch(file, end)], layout))
+    later = Result(layout, read_files([Stretch(file, end)], layout))
     assert (later.values, later.lines, later.rejected) == ([2, None, 3], [4, 6, 7], [6])
 
 
@@ -268,8 +274,8 @@ def test_reading_ahead_stops_with_its_reader(save, small_blocks, monkeypatch):
     monkeypatch.setattr(limits, "BATCH_ROWS", 8)
     files = find_files([save(CSV)])
     opened = []
-    layout = reading.survey(files, ReadOptions())
-    parts = reading.read_files((opened.append(n) or files[0] for n in range(9000)), layout)
+    layout = survey(files, ReadOptions())
+    parts = read_files((opened.append(n) or files[0] for n in range(9000)), layout)
     next(parts)
     parts.close()
     assert len(opened) < 500
@@ -290,7 +296,7 @@ def test_small_files_read_together_as_they_do_alone(save, monkeypatch, flaw):
         folder = save(parquet(table), f"in/site={n // 2}/pump{n}.parquet").parents[1]
     options = {"key": ("k", "site"), "key_from_file": True, "timezone": "Europe/Berlin"}
     together = read(folder, **options)
-    alone = [reading.read_files([file], together.layout) for file in find_files([folder])]
+    alone = [read_files([file], together.layout) for file in find_files([folder])]
     alone = Result(together.layout, [rows for parts in alone for rows in parts])
     assert len(together.parts) < len(alone.parts) or flaw == "many rows"
     assert together.table.to_pylist() == alone.table.to_pylist()
@@ -316,10 +322,23 @@ def test_long_keys_are_not_spelled_out_for_each_row(save, keys, length):
     names = [rng.randbytes(length // 2).hex() for _ in range(keys)]
     table = pa.table({"k": rng.choices(names, k=10_000)})
     (file,) = find_files([save(parquet(table), "a.parquet")])
-    (cells,) = tables.parquet_cells(file, coded=["k"])
+    (cells,) = ParquetTable(file).cells(coded=["k"])
     assert cells.batch.nbytes < 1_000_000
     assert pa.types.is_dictionary(cells.batch["k"].type) == (length > 8)
 
 
 def test_a_byte_order_mark_before_the_first_row_is_no_part_of_it(save):
     assert read(save("n,v\n\ufeffx,1\ny,2\n"))["n"] == ["x", "y"]
+
+
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_an_ordered_dictionary_keeps_its_order_through_a_batch_job(tmp_path, shuffled):
+    levels = pa.array(["low", "mid", "high"])
+    level = pa.DictionaryArray.from_arrays(pa.array([2, 0, 2], pa.int8()), levels, ordered=True)
+    times = pa.array([3, 1, 2] if shuffled else [1, 2, 3], pa.timestamp("s"))
+    pq.write_table(pa.table({"ts": times, "v": [1.0, 2, 3], "level": level}), tmp_path / "a.pq")
+    output = tmp_path / "out.parquet"
+    assert main(["batch", str(tmp_path / "a.pq"), "--no-key", "-o", str(output)]) == 0
+    written = pq.read_table(output)["level"].chunk(0)
+    assert written.type.ordered
+    assert written.dictionary.equals(levels)

@@ -4,8 +4,8 @@ import random
 import pytest
 
 from ewabeam.errors import DataError
-from ewabeam_jobs.formats import json_lines
 from ewabeam_jobs.formats.blocks import START, Block
+from ewabeam_jobs.formats.json import lines as json_lines
 from reading.tools import nanos, read
 
 RECORDS = [{"ts": f"2024-03-{day}", "id": 7, "temp": day + 0.5} for day in (13, 14, 15)]
@@ -94,13 +94,13 @@ def test_the_quick_parsers_agree_with_the_careful_one(monkeypatch):
                 text[:at] + rng.choice(['"', "\\", "\n", "e", "-", "x", "}", ""]) + text[at + 1 :]
             )
         block = Block(text.encode(), "test", START)
-        careful = json_lines.careful_cells(block, shape)
+        careful = shape.careful_cells(block)
         for least in (0, 10**6):
             monkeypatch.setattr(json_lines, "_TEMPLATE_BYTES", least)
             with monkeypatch.context() as patch:
                 if not least:
                     patch.setattr(json_lines, "_by_arrow", lambda *_: None)
-                if quick := json_lines.quick_cells(block, shape):
+                if quick := shape.quick_cells(block):
                     taken.add(least)
                     assert quick.batch.to_pylist() == careful.batch.to_pylist(), text
     assert taken == {0, 10**6}

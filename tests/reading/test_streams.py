@@ -8,7 +8,8 @@ from ewabeam.errors import UsageError
 from ewabeam_jobs.formats import limits
 from ewabeam_jobs.formats.options import ReadOptions
 from ewabeam_jobs.formats.rows import NoRows
-from ewabeam_jobs.reading.streams import TextStream, read_messages, survey_messages
+from ewabeam_jobs.reading.messages import read_messages, survey_messages
+from ewabeam_jobs.reading.pipe import TextStream
 from reading.tools import Result, nanos, read
 
 

@@ -234,7 +234,7 @@ def test_patterns_agree_with_strptime():
     for pattern in ["%d %B %Y %I:%M:%S %p", "%y%m%d-%H%M", "%Y.%j (%a) %H:%M:%S.%f", "%b %d|%Y"]:
         cells = [f"{time:{pattern}}" for time in times]
         parsed = parse_times([text_array(cells)], TimeFormat(pattern))
-        assert not parsed.unreadable_mask.any()
+        assert not parsed.unreadable.any()
         assert parsed.nanos.tolist() == [nanos(datetime.strptime(c, pattern)) for c in cells]
 
 
@@ -285,7 +285,7 @@ def test_an_odd_cell_does_not_change_how_fractional_times_are_read(unit, as_text
         cells = [*map(repr, cells), "45000", "45000.", "45000,5", "45000.000000000000001"]
     form = TimeFormat(unit=unit)
     plain, with_odd = (parse_times([pa.array(cells + odd)], form) for odd in ([], [None]))
-    assert plain.unreadable is None
+    assert not plain.unreadable.any()
     assert plain.nanos.tolist() == with_odd.nanos[:-1].tolist()
     if unit == "s":
         assert plain.nanos[:500].tolist() == [Decimal(str(cell)) * 10**9 for cell in cells[:500]]

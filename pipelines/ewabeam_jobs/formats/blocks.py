@@ -2,6 +2,7 @@
 
 import os
 import re
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ import numpy as np
 
 from ewabeam.core.arrays import Numbers
 from ewabeam_jobs.formats import limits
+from ewabeam_jobs.formats.decoding import to_utf8
 from ewabeam_jobs.formats.fast_text.delimiters import count_of
 
 NEWLINE = ord("\n")
@@ -26,7 +28,7 @@ START = Position()
 
 
 class Block:
-    def __init__(self, data: bytes, source: str, start: Position) -> None:
+    def __init__(self, data: bytes, source: str, start: Position = START) -> None:
         self.data, self.source, self.start = data, source, start
         unended = bool(data) and not data.endswith(b"\n")
         self.line_count = count_of(b"\n", data) + unended
@@ -62,14 +64,15 @@ class Block:
             return False
 
     def in_utf8(self, encoding: str) -> "Block":
-        if encoding == "utf-8":
-            return self
-        text = self.data.decode(encoding, "surrogateescape")
-        return Block(text.encode(errors="surrogateescape"), self.source, self.start)
+        data = to_utf8(encoding)(self.data)
+        data = data if self.start.offset else data.removeprefix(BOM_UTF8)
+        return self if data is self.data else Block(data, self.source, self.start)
 
 
 def is_garbled(line: str) -> bool:
-    return not line.isascii() and re.search("[\udc80-\udcff]", line) is not None
+    """It has bytes that are no text, or the spaced-out letters of UTF-16."""
+    is_plain = line.isascii() and "\0" not in line
+    return not is_plain and re.search("[\udc80-\udcff]|^.?\0[^\0]\0[^\0]", line) is not None
 
 
 class WholeLines:
@@ -90,7 +93,7 @@ class WholeLines:
 def cut_blocks(
     stream: Any,
     source: str,
-    start: Position,
+    start: Position = START,
     stop: int | None = None,
     size: int = limits.BLOCK_BYTES,
     delimiter: str | None = None,

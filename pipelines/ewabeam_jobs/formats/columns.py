@@ -93,7 +93,7 @@ def common_type(kinds: Sequence[pa.DataType]) -> pa.DataType:
     except (pa.ArrowInvalid, pa.ArrowTypeError):
         return pa.string()
     if pa.types.is_dictionary(kind):
-        return pa.dictionary(pa.int32(), kind.value_type)
+        return pa.dictionary(pa.int32(), kind.value_type, kind.ordered)
     return pa.string() if kind in (pa.null(), pa.string_view()) else kind
 
 

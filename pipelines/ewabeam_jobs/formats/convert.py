@@ -138,14 +138,13 @@ class _Conversion:
         layout, form = self.layout, self.layout.time_format
         assert form
         columns = [self.given[name] for name in layout.time]
-        nanos, unreadable, zoned = times = parse_times(columns, form)
-        if unreadable is not None:
-            self._drop(unreadable, self._why_no_time)
-        if zoned is not True and (zone := layout.options.timezone):
-            nanos = self._in_zone(nanos, ~(times.zoned_mask | times.unreadable_mask), zone)
-        elif form.zoned and zoned is not True and not is_stamp(columns[0].type):
+        nanos, unreadable, zoned = parse_times(columns, form)
+        self._drop(unreadable, self._why_no_time)
+        if not zoned.all() and (zone := layout.options.timezone):
+            nanos = self._in_zone(nanos, ~(zoned | unreadable), zone)
+        elif form.zoned and not is_stamp(columns[0].type):
             reason = "its time names no offset from UTC as the others do; give --timezone"
-            self._drop(~times.zoned_mask, lambda _: reason)
+            self._drop(~zoned, lambda _: reason)
         self.columns[TIME] = to_arrow(nanos)
         kind = layout.schema.field(layout.time[0]).type
         if len(columns) == 1 and pa.types.is_timestamp(kind) and not is_stamp(columns[0].type):

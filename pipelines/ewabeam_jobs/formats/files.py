@@ -121,7 +121,9 @@ def blaming(path: str) -> Iterator[None]:
     """Turn a failure to read or to decode `path` into one line that names it."""
     try:
         yield
-    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+    except UnicodeError as error:
+        raise DataError(f"cannot read {path}: {error}; check --encoding") from None
+    except (pa.ArrowException, OSError) as error:
         if isinstance(error, MemoryError):
             raise
         state = "" if getattr(error, "errno", None) else ", which is damaged or cut short"

@@ -1,38 +1,41 @@
 """Everything that was settled about the input, so that any piece can be read by itself."""
 
-import base64
 import json
-from dataclasses import asdict, dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import pyarrow as pa
 
 from ewabeam.core.columns import TIME
-from ewabeam_jobs.formats.blocks import Position
-from ewabeam_jobs.formats.dialect import Dialect
-from ewabeam_jobs.formats.json_lines import Field, JsonShape
+from ewabeam.state.codec import from_stored, stored, to_stored
+from ewabeam_jobs.formats.delimited.reader import Dialect
+from ewabeam_jobs.formats.json.lines import JsonShape
 from ewabeam_jobs.formats.options import ReadOptions
 from ewabeam_jobs.formats.texts import listed
 from ewabeam_jobs.formats.times.parsing import TimeFormat
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Layout:
-    options: ReadOptions
-    schema: pa.Schema  # of every batch that is read
-    key: tuple[str, ...]
-    value: tuple[str, ...]
-    time: tuple[str, ...]
-    alpha_column: tuple[str, ...] = ()
-    time_format: TimeFormat | None = None
-    decimal: str = ""
-    valid: tuple[tuple[str, float, float], ...] = ()
-    source_key: str | None = None  # the added column that holds the file's or the message's key
-    arrival: bool = False  # the time column is added, and holds when each message came
-    dialect: Dialect | None = None  # of the first file of separated values
-    shape: JsonShape | None = None
-    first_source: str = ""
+    options: ReadOptions = stored("options")
+    schema: pa.Schema = stored("schema")  # of every batch that is read
+    key: tuple[str, ...] = stored("key")
+    value: tuple[str, ...] = stored("value")
+    time: tuple[str, ...] = stored("time")
+    alpha_column: tuple[str, ...] = stored("alpha_column", ())
+    time_format: TimeFormat | None = stored("time_format", None)
+    decimal: str = stored("decimal", "")
+    valid: tuple[tuple[str, float, float], ...] = stored("valid", ())
+    source_key: str | None = stored(
+        "source_key", None
+    )  # the added column that holds the file's or the message's key
+    arrival: bool = stored(
+        "arrival", False
+    )  # the time column is added, and holds when each message came
+    dialect: Dialect | None = stored("dialect", None)  # of the first file of separated values
+    shape: JsonShape | None = stored("shape", None)
+    first_source: str = stored("first_source", "")
+    message_format: str = stored("message_format", "jsonl")
 
     @property
     def time_unit(self) -> str | None:
@@ -68,39 +71,9 @@ class Layout:
         return "; ".join(parts)
 
     def to_json(self) -> str:
-        saved: dict[str, Any] = {}
-        for field in fields(self):
-            part = getattr(self, field.name)
-            saved[field.name] = asdict(part) if hasattr(part, "__dataclass_fields__") else part
-        saved["schema"] = base64.b64encode(self.schema.serialize()).decode()
-        return json.dumps(saved)
+        return json.dumps(to_stored(self))
 
     @classmethod
     def from_json(cls, text: str | bytes) -> "Layout":
-        saved = _with_tuples(json.loads(text))
-        saved["options"] = ReadOptions(**saved["options"])
-        saved["schema"] = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(saved["schema"])))
-        if form := saved["time_format"]:
-            saved["time_format"] = TimeFormat(**form)
-        if dialect := saved["dialect"]:
-            saved["dialect"] = Dialect(**dialect | {"start": Position(*dialect["start"])})
-        if shape := saved["shape"]:
-            shape["fields"] = tuple(Field(*field) for field in shape["fields"])
-            saved["shape"] = JsonShape(**shape)
-        return cls(**saved)
-
-    @cached_property
-    def _identity(self) -> str:
-        return self.to_json()
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Layout) and self._identity == other._identity
-
-    def __hash__(self) -> int:
-        return hash(self._identity)
-
-
-def _with_tuples(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {name: _with_tuples(item) for name, item in value.items()}
-    return tuple(map(_with_tuples, value)) if isinstance(value, list) else value
+        layout: Layout = from_stored(cls, json.loads(text))
+        return layout

@@ -9,7 +9,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ewabeam.core.arrays import Numbers, to_arrow, to_mask, to_numpy
-from ewabeam_jobs.formats.texts import PADDING, content, nulled, text_array, trimmed, where
+from ewabeam_jobs.formats.texts import (
+    PADDING,
+    content,
+    nulled,
+    text_array,
+    trimmed,
+    try_cast,
+    where,
+)
 
 MISSING = frozenset(["", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "none", "\\n"])
 # Where the sample showed no decimal mark, each cell shows its own, and 1,234 is unreadable.
@@ -85,12 +93,9 @@ def parse_numbers(
 def _all_plain(cells: pa.Array, decimal: str) -> pa.Array | None:
     if decimal in (",", UNSURE) and (content(cells) == ord(".")).any():
         return None
-    if decimal == ",":
-        cells = pc.replace_substring(cells, ",", ".")
-    try:
-        return cells.cast(pa.float64())
-    except pa.ArrowInvalid:
-        return None
+    return try_cast(
+        pc.replace_substring(cells, ",", ".") if decimal == "," else cells, pa.float64()
+    )
 
 
 @cache

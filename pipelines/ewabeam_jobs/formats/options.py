@@ -1,4 +1,4 @@
-"""What a user may say about the input. Light to import: the command line builds it."""
+"""What a user may say about the input."""
 
 import codecs
 import zoneinfo
@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from ewabeam.durations import SECOND, UNIT_NANOS
 from ewabeam.errors import UsageError, unknown
+from ewabeam.state.codec import stored
 
 DAY = 86400 * SECOND
 TIME_UNITS = {**UNIT_NANOS, "min": 60 * SECOND, "h": 3600 * SECOND, "d": DAY, "excel": DAY}
@@ -15,26 +16,28 @@ _LISTS = ("key", "value", "time", "alpha_column", "missing", "valid", "columns")
 
 @dataclass(frozen=True)
 class ReadOptions:
-    key: tuple[str, ...] = ()
-    value: tuple[str, ...] = ()
-    time: tuple[str, ...] = ()
-    no_key: bool = False
-    no_time: bool = False
-    key_from_file: bool = False
-    key_from_message: bool = False
-    alpha_column: tuple[str, ...] = ()
-    time_format: str | None = None
-    time_unit: str | None = None
-    timezone: str | None = None
-    missing: tuple[str, ...] = ()
-    valid: tuple[str, ...] = ()  # each COLUMN=MIN:MAX
-    delimiter: str | None = None
-    decimal: str | None = None
-    encoding: str | None = None
-    skip_rows: int | None = None
-    columns: tuple[str, ...] = ()
-    sheet: str | None = None
-    typed_times: bool = False  # a text time column becomes a timestamp column
+    key: tuple[str, ...] = stored("key", ())
+    value: tuple[str, ...] = stored("value", ())
+    time: tuple[str, ...] = stored("time", ())
+    no_key: bool = stored("no_key", False)
+    no_time: bool = stored("no_time", False)
+    key_from_file: bool = stored("key_from_file", False)
+    key_from_message: bool = stored("key_from_message", False)
+    alpha_column: tuple[str, ...] = stored("alpha_column", ())
+    time_format: str | None = stored("time_format", None)
+    time_unit: str | None = stored("time_unit", None)
+    timezone: str | None = stored("timezone", None)
+    missing: tuple[str, ...] = stored("missing", ())
+    valid: tuple[str, ...] = stored("valid", ())  # each COLUMN=MIN:MAX
+    delimiter: str | None = stored("delimiter", None)
+    decimal: str | None = stored("decimal", None)
+    encoding: str | None = stored("encoding", None)
+    skip_rows: int | None = stored("skip_rows", None)
+    columns: tuple[str, ...] = stored("columns", ())
+    sheet: str | None = stored("sheet", None)
+    typed_times: bool = stored(
+        "typed_times", False
+    )  # a text time column becomes a timestamp column
 
     def __post_init__(self) -> None:
         for name in _LISTS:

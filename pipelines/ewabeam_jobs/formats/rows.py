@@ -1,7 +1,9 @@
 """What reading passes along: raw cells on the way in, typed rows and rejects on the way out."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 import numpy as np
 import orjson
@@ -10,7 +12,8 @@ import pyarrow as pa
 from ewabeam.core.arrays import Numbers
 from ewabeam.errors import DataError
 from ewabeam.options import is_hidden
-from ewabeam_jobs.formats import limits
+
+T = TypeVar("T")
 
 
 class NoRows(DataError):
@@ -112,36 +115,30 @@ def as_numbers(numbers: Numbers | range) -> Numbers:
 def joined(parts: Sequence[Rows]) -> Rows:
     if len(parts) == 1:
         return parts[0]
-    unreadable: dict[str, int] = {}
-    for part in parts:
-        for name, count in part.unreadable.items():
-            unreadable[name] = unreadable.get(name, 0) + count
     return Rows(
         pa.concat_batches([part.batch for part in parts]),
         [origin for part in parts for origin in part.origins],
         [reject for part in parts for reject in part.rejects],
         sum(part.bytes_read for part in parts),
-        unreadable,
+        sum((Counter(part.unreadable) for part in parts), Counter()),
         frozenset().union(*(part.new_fields for part in parts)),
     )
 
 
-def gathered(parts: Iterable[Rows]) -> Iterator[Rows]:
-    """Join small neighbours, so that later steps pay their cost per batch less often."""
-    waiting: list[Rows] = []
-    rows = size = 0
-    for part in parts:
-        if waiting and part.batch.num_rows >= limits.BATCH_ROWS // 8:
-            yield joined(waiting)
-            waiting, rows, size = [], 0, 0
-        waiting.append(part)
-        rows += part.batch.num_rows + len(part.rejects)
-        size += part.batch.get_total_buffer_size()
-        if rows >= limits.BATCH_ROWS // 8 or size >= limits.BATCH_BYTES // 4:
-            yield joined(waiting)
-            waiting, rows, size = [], 0, 0
-    if waiting:
-        yield joined(waiting)
+def neighbours(items: Iterable[T], share: Callable[[T], float]) -> Iterator[list[T]]:
+    """Runs of items whose shares add up to about 1. An item that large stands alone."""
+    run: list[T] = []
+    total = 0.0
+    for item in items:
+        if (own := share(item)) >= 1 and run:
+            yield run
+            run, total = [], 0
+        run.append(item)
+        if (total := total + own) >= 1:
+            yield run
+            run, total = [], 0
+    if run:
+        yield run
 
 
 def _row_text(batch: pa.RecordBatch, row: int) -> str:

@@ -50,19 +50,21 @@ def where(flags: pa.Array) -> Numbers:
     return to_mask(pc.and_kleene(flags, flags.is_valid()) if flags.null_count else flags)
 
 
+def _bounds(column: pa.Array) -> Numbers:
+    width = np.int32 if column.type == pa.string() else np.int64
+    return view(column.buffers()[1], width, column.offset, len(column) + 1 if len(column) else 0)
+
+
 def content(column: pa.Array) -> Numbers:
-    """The bytes of a string column's cells, for a quick look at what they are made of."""
-    _, offsets, data = column.buffers()
-    if not len(column):
-        return view(None, np.uint8)
-    bounds = view(offsets, np.int32, column.offset, len(column) + 1)
-    return view(data, np.uint8)[bounds[0] : bounds[-1]]
+    """The bytes of all cells of a column of text, back to back."""
+    bounds, data = _bounds(column), view(column.buffers()[2], np.uint8)
+    return data[bounds[0] : bounds[-1]] if len(bounds) else data[:0]
 
 
 def is_blank(column: pa.Array) -> Numbers:
     if column.type != pa.string():
         return to_mask(column.is_null(nan_is_null=True))
-    bounds = view(column.buffers()[1], np.int32, column.offset, len(column) + 1)
+    bounds = _bounds(column)
     blank: Numbers = bounds[1:] == bounds[:-1]
     return blank | to_mask(column.is_null()) if column.null_count else blank
 
@@ -78,3 +80,13 @@ def as_text(column: pa.Array) -> pa.Array:
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
     return column if column.type == pa.string() else column.cast(pa.string())
+
+
+def try_cast(column: pa.Array, kind: pa.DataType) -> pa.Array | None:
+    """None unless every cell fits."""
+    try:
+        if len(column) > 2**12:
+            column[:256].cast(kind)  # first, because Arrow words an error for each cell that fails
+        return column.cast(kind)
+    except pa.ArrowInvalid:
+        return None

@@ -6,16 +6,16 @@ import re
 import zipfile
 from collections.abc import Iterator
 from datetime import datetime, timedelta
-from functools import lru_cache
 from typing import Any
 
 from ewabeam.errors import DataError, UsageError, unknown
 from ewabeam_jobs.formats import limits
+from ewabeam_jobs.formats.options import ReadOptions
 from ewabeam_jobs.formats.texts import folded, listed
 
 
-@lru_cache(maxsize=1)  # the survey and the reading both ask
-def sheet_as_text(data: bytes, path: str, sheet: str | None) -> bytes:
+def as_csv(data: bytes, path: str, options: ReadOptions) -> bytes:
+    sheet = options.sheet
     try:
         import python_calamine as calamine
     except ImportError:

@@ -9,7 +9,7 @@ from itertools import takewhile
 from ewabeam.errors import DataError, UsageError
 from ewabeam_jobs.formats import limits
 from ewabeam_jobs.formats.blocks import Position
-from ewabeam_jobs.formats.dialect import ONE_COLUMN, SPACES, Dialect
+from ewabeam_jobs.formats.delimited.reader import ONE_COLUMN, SPACES, Dialect
 from ewabeam_jobs.formats.numbers import is_missing
 from ewabeam_jobs.formats.options import ReadOptions
 from ewabeam_jobs.formats.rows import NoRows

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
 
-from ewabeam_jobs.formats.dialect import SPACES, split_rows
+from ewabeam_jobs.formats.delimited.reader import SPACES, split_rows
 from ewabeam_jobs.formats.numbers import is_missing, looks_like_number
 from ewabeam_jobs.formats.texts import PADDING
 from ewabeam_jobs.formats.times.patterns import CLOCK_ALONE, looks_like_time

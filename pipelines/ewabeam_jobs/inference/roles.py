@@ -27,7 +27,7 @@ from ewabeam_jobs.formats.texts import as_text, folded, is_blank, listed, quoted
 from ewabeam_jobs.formats.times.parsing import TimeFormat
 from ewabeam_jobs.inference import time_format as time_survey
 from ewabeam_jobs.inference.checks import Checks
-from ewabeam_jobs.reading.sampling import Sample, sample_files
+from ewabeam_jobs.inference.sampling import Sample, sample_files
 
 _FEW_KEYS = 1 << 16
 _NARROW = (pa.types.is_integer, pa.types.is_float32, pa.types.is_null)

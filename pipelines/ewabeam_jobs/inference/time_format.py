@@ -188,16 +188,16 @@ def settle_format(
         whole = (_filled(joined_text(parts, digits)) for parts in everything())
         form = TimeFormat(_family(names, cells, whole))
     times = parse_times([cells], form)
-    readable = ~times.unreadable_mask
+    readable = ~times.unreadable
     if readable.mean() < (0.95 if digits else 0.5):
         raise _unreadable(names, cells[int(readable.argmin())].as_py(), options)
-    zoned = times.zoned_mask[readable].mean() >= 0.5
+    zoned = times.zoned[readable].mean() >= 0.5
     example = cells[int(readable.argmax())].as_py()
     return replace(form, zoned=bool(zoned), clock_digits=digits, example=example)
 
 
 def _readable(cells: pa.Array, form: TimeFormat) -> Numbers:
-    return ~parse_times([cells], form).unreadable_mask
+    return ~parse_times([cells], form).unreadable
 
 
 def _unreadable(names: Sequence[str], cell: str, options: ReadOptions) -> DataError:

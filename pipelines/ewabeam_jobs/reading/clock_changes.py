@@ -18,8 +18,9 @@ from ewabeam.errors import DataError
 from ewabeam_jobs.formats.convert import to_rows
 from ewabeam_jobs.formats.files import InputFile, absolute_file
 from ewabeam_jobs.formats.layout import Layout
+from ewabeam_jobs.formats.pieces import Stretch, tasks_of
 from ewabeam_jobs.formats.times.zones import ONE_CHANGE, RepeatedHour
-from ewabeam_jobs.reading.pieces import Stretch, tasks_of, whole_piece
+from ewabeam_jobs.inference.forms import whole_piece
 
 
 class _Repeated(NamedTuple):
@@ -45,7 +46,7 @@ class ClockChanges:
     def later_rows(self, file: InputFile) -> Numbers:
         with self._lock:
             rows = _repeated_rows(file, self._layout)
-            later = RepeatedHour().are_later(rows.keys, rows.walls)
+            later = RepeatedHour()(rows.numbers, rows.keys, rows.walls)
             if rows.fills_the_file and not later.any():
                 later = self._after_earlier_files(absolute_file(file), rows)
             elif rows.opens_the_file:
@@ -70,7 +71,7 @@ class ClockChanges:
         for other, found in zip(
             [*self._files[start:end], file], [*reversed(earlier), rows], strict=True
         ):
-            self._answers[other.path] = self._hour.are_later(found.keys, found.walls)
+            self._answers[other.path] = self._hour(found.numbers, found.keys, found.walls)
         self._fed = end + 1
         return self._answers[file.path]
 

@@ -15,12 +15,14 @@ from ewabeam_jobs.formats import limits
 from ewabeam_jobs.formats.convert import to_rows, to_rows_together
 from ewabeam_jobs.formats.files import InputFile
 from ewabeam_jobs.formats.layout import Layout
-from ewabeam_jobs.formats.rows import Cells, NoRows, Rows, gathered, joined
+from ewabeam_jobs.formats.pieces import Piece, Stretch, tasks_of
+from ewabeam_jobs.formats.rows import Cells, NoRows, Rows, joined, neighbours
+from ewabeam_jobs.formats.tables import Task
+from ewabeam_jobs.inference.forms import whole_piece
 from ewabeam_jobs.reading.clock_changes import ClockChanges
-from ewabeam_jobs.reading.pieces import Piece, Stretch, Task, tasks_of, whole_piece
 
 _MOST_THREADS = 6
-_MOST_TOGETHER, _BYTES_TOGETHER = 64, 5 * limits.MIB  # files that one thread reads in a row
+_MOST_TOGETHER, _BYTES_TOGETHER = 64, 4 * limits.MIB  # files that one thread reads in a row
 
 
 def read_files(
@@ -47,12 +49,13 @@ def read_files(
             )
 
     def steps() -> Iterator[Callable[[], Iterable[Rows]]]:
-        for neighbours in _small_together(files):
-            reached.extend(stretch.file for stretch in neighbours)
-            if len(neighbours) > 1:
-                yield partial(_run_all, tasks(neighbours), layout, changes)
+        stretches = (file if isinstance(file, Stretch) else Stretch(file) for file in files)
+        for run in neighbours(stretches, _share_of_a_step):
+            reached.extend(stretch.file for stretch in run)
+            if len(run) > 1:
+                yield partial(_run_all, tasks(run), layout, changes)
             else:
-                yield from (partial(_run, *task, layout, changes) for task in tasks(neighbours))
+                yield from (partial(_run, *task, layout, changes) for task in tasks(run))
 
     def run(step: Callable[[], Iterable[Rows]]) -> Iterable[Rows]:
         with alone if gently() else nullcontext():
@@ -61,22 +64,19 @@ def read_files(
     alone = Lock()
     threads = min(pa.cpu_count(), _MOST_THREADS)
     done = map_ahead(run, ahead(steps(), 1), threads, depth=threads)
-    return gathered(rows for parts in done for rows in parts)
+    parts = (rows for step in done for rows in step)
+    return (joined(some) for some in neighbours(parts, _share_of_a_batch))
 
 
-def _small_together(files: Iterable[InputFile | Stretch]) -> Iterator[list[Stretch]]:
+def _share_of_a_batch(rows: Rows) -> float:
+    """Small neighbours are joined, so that later steps pay their cost per batch less often."""
+    count, size = len(rows.batch) + len(rows.rejects), rows.batch.get_total_buffer_size()
+    return float(max(8 * count / limits.BATCH_ROWS, 4 * size / limits.BATCH_BYTES))
+
+
+def _share_of_a_step(stretch: Stretch) -> float:
     """A small file takes longer to hand from thread to thread than to read."""
-    waiting: list[Stretch] = []
-    size = 0
-    for file in files:
-        stretch = file if isinstance(file, Stretch) else Stretch(file)
-        if waiting and size + stretch.file.size > _BYTES_TOGETHER:
-            yield waiting
-            waiting, size = [], 0
-        waiting.append(stretch)
-        size += max(stretch.file.size, _BYTES_TOGETHER // _MOST_TOGETHER)
-    if waiting:
-        yield waiting
+    return max(stretch.file.size / _BYTES_TOGETHER, 1 / _MOST_TOGETHER)
 
 
 def read_piece(piece: Piece, layout: Layout, clock: ClockChanges | None = None) -> Iterator[Rows]:

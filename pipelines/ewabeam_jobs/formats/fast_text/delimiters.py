@@ -54,13 +54,31 @@ def split_plainly(text: bytes, delimiter: int, lines: int, width: int) -> list[p
     if count_of(bytes([delimiter]), data) != lines * (width - 1):
         return None
     edges = _edges(data, delimiter, _NEWLINE, lines * width)
-    offsets, cells = empty((width, lines + 1), np.int32), empty((len(text) + STRIDE,), np.uint8)
-    if _by_column(data, edges, offsets, cells) != count_of(b"\r", data):
+    newlines, afters = edges[width::width] - 1, edges[1:]
+    if (data.take(newlines) != _NEWLINE).any():
         return None
+    if b"\r" in text:
+        returns, afters = data.take(newlines - 1) == _RETURN, afters.copy()
+        if returns.sum() != count_of(b"\r", data):
+            return None
+        afters[width - 1 :: width] -= returns
+    return cut_columns(data, edges[:-1], afters, width, len(data))
+
+
+def cut_columns(
+    data: Numbers, starts: Numbers, afters: Numbers, width: int, size: int
+) -> list[pa.Array]:
+    """The text columns of rows of `width` cells, which hold at most `size` bytes of `data`.
+
+    A cell is followed by one byte, a delimiter or a quote, and `afters` are the places after those.
+    """
+    rows = len(starts) // width
+    offsets, cells = empty((width, rows + 1), np.int32), empty((size + STRIDE,), np.uint8)
+    _gather(data, starts, afters, offsets, cells)
     columns, start = [], 0
     for column in offsets:
         buffers = [None, pa.py_buffer(column), pa.py_buffer(cells[start : start + column[-1]])]
-        columns.append(pa.Array.from_buffers(pa.string(), lines, buffers))
+        columns.append(pa.Array.from_buffers(pa.string(), rows, buffers))
         start += column[-1]
     return columns
 
@@ -90,19 +108,15 @@ def _find_edges(data: Numbers, mark: int, other_mark: int, edges: Numbers) -> No
 
 
 @kernel
-def _by_column(data: Numbers, edges: Numbers, offsets: Numbers, cells: Numbers) -> int:
-    """Returns how many lines end in CR LF, or -1 if one ends after another field than its last."""
-    width, at, returns = len(offsets), 0, 0
+def _gather(
+    data: Numbers, starts: Numbers, afters: Numbers, offsets: Numbers, cells: Numbers
+) -> None:
+    width, at = len(offsets), 0
     for column in range(width):
         first, offsets[column, 0] = at, 0
         for line in range(offsets.shape[1] - 1):
             cell = np.uint64(line * width + column)
-            start, end = edges[cell], edges[cell + _ONE] - 1
-            if column == width - 1:
-                if data[np.uint64(end)] != _NEWLINE:
-                    return -1
-                if end > start and data[np.uint64(end - 1)] == _RETURN:
-                    end, returns = end - 1, returns + 1
+            start, end = starts[cell], afters[cell] - 1
             while start < end:
                 size = min(end - start, STRIDE)
                 if start + STRIDE <= len(data):
@@ -111,4 +125,3 @@ def _by_column(data: Numbers, edges: Numbers, offsets: Numbers, cells: Numbers) 
                     cells[at], size = data[start], 1
                 at, start = at + size, start + size
             offsets[column, line + 1] = at - first
-    return returns

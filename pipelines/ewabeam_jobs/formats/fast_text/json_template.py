@@ -10,8 +10,10 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from ewabeam.core.arrays import Numbers, binary_parts, empty, from_bytes, to_arrow
+from ewabeam.core.arrays import Numbers, binary_parts, empty, from_bytes
 from ewabeam.core.compiling import kernel, step
+from ewabeam_jobs.formats.fast_text.delimiters import cut_columns
+from ewabeam_jobs.formats.texts import nulled, try_cast
 
 _LEAF = re.compile(rb'"([^"]*)"[ \t]*:[ \t]*("[^"]*"|[-+.\w]+)')
 _TEXT, _NUMBER, _BOOL = range(3)
@@ -31,23 +33,16 @@ def read_alike(
     between = [first[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True)]
     kinds = [_TEXT if t == pa.string() else _BOOL if t == pa.bool_() else _NUMBER for t in types]
     text = np.frombuffer(data if data.endswith(b"\n") else data + b"\n", np.uint8)
-    starts, sizes = empty((len(keys), count), np.int32), empty((len(keys), count), np.int32)
-    if not _scan(text, *binary_parts(from_bytes(between)), np.array(kinds), starts, sizes):
+    starts, afters = (empty((count, len(keys)), np.int64) for _ in range(2))
+    if not _scan(text, *binary_parts(from_bytes(between)), np.array(kinds), starts, afters):
         return None
-    try:
-        return [_column(text, *parts) for parts in zip(starts, sizes, types, strict=True)]
-    except pa.ArrowInvalid:
-        return None
-
-
-def _column(text: Numbers, starts: Numbers, sizes: Numbers, kind: pa.DataType) -> pa.Array:
-    nulls = sizes < 0
-    offsets = empty((len(sizes) + 1,), np.int32)
-    cells = empty((int(sizes.sum() + nulls.sum()),), np.uint8)
-    _gather(text, starts, sizes, offsets, cells)
-    validity = to_arrow(~nulls).buffers()[1] if nulls.any() else None
-    buffers = [validity, pa.py_buffer(offsets), pa.py_buffer(cells)]
-    return pa.Array.from_buffers(pa.string(), len(sizes), buffers).cast(kind)
+    size = len(text) - count * sum(map(len, between))
+    texts = cut_columns(text, starts.ravel(), afters.ravel(), len(keys), size)
+    columns = [
+        try_cast(nulled(cells, is_null), kind)
+        for cells, is_null, kind in zip(texts, (afters == 0).T, types, strict=True)
+    ]
+    return None if any(column is None for column in columns) else columns
 
 
 @step
@@ -94,11 +89,16 @@ def _is_null(text: Numbers, at: int) -> bool:
 
 @kernel
 def _scan(
-    text: Numbers, edges: Numbers, between: Numbers, kinds: Numbers, starts: Numbers, sizes: Numbers
+    text: Numbers,
+    edges: Numbers,
+    between: Numbers,
+    kinds: Numbers,
+    starts: Numbers,
+    afters: Numbers,
 ) -> bool:
-    """Fill in where each value lies, with size -1 for null. False if a line is not alike."""
+    """Fill in where each value lies, with 0 to 0 for null. False if a line is not alike."""
     at = 0
-    for row in range(starts.shape[1]):
+    for row in range(len(starts)):
         for leaf in range(len(kinds) + 1):
             fixed, size = edges[leaf], edges[leaf + 1] - edges[leaf]
             if at + size + (leaf < len(kinds)) > len(text):
@@ -110,27 +110,13 @@ def _scan(
             if leaf == len(kinds):
                 break
             if _is_null(text, at):
-                starts[leaf, row], sizes[leaf, row] = at, -1
+                starts[row, leaf] = afters[row, leaf] = 0
                 at += 4
                 continue
             end = _value_end(text, at, kinds[leaf])
             if end < 0:
                 return False
             quotes = int(kinds[leaf] == _TEXT)
-            starts[leaf, row], sizes[leaf, row] = at + quotes, end - at - 2 * quotes
+            starts[row, leaf], afters[row, leaf] = at + quotes, end + 1 - quotes
             at = end
     return at == len(text)
-
-
-@kernel
-def _gather(
-    text: Numbers, starts: Numbers, sizes: Numbers, offsets: Numbers, cells: Numbers
-) -> None:
-    end = 0
-    offsets[0] = 0
-    for row in range(len(sizes)):
-        start = starts[row]
-        for index in range(sizes[row]):
-            cells[np.uint64(end + index)] = _byte(text, start + index)
-        end += max(sizes[row], 0)
-        offsets[row + 1] = end

@@ -14,9 +14,18 @@ from ewabeam.core.arrays import Numbers, binary_parts, empty, to_arrow, to_mask,
 from ewabeam.core.columns import is_number
 from ewabeam.core.compiling import kernel
 from ewabeam.durations import UNIT_NANOS
+from ewabeam.state.codec import stored
 from ewabeam_jobs.formats.fast_text.delimiters import number_cells
 from ewabeam_jobs.formats.options import DAY, TIME_UNITS
-from ewabeam_jobs.formats.texts import as_text, is_blank, nulled, text_array, trimmed, where
+from ewabeam_jobs.formats.texts import (
+    as_text,
+    is_blank,
+    nulled,
+    text_array,
+    trimmed,
+    try_cast,
+    where,
+)
 from ewabeam_jobs.formats.times.patterns import FAMILIES, parse_pattern
 
 ISO = "year-first"
@@ -29,13 +38,21 @@ _DATE_ALONE = r"^(\d+[-/.]\w+[-/.]\d+|\d{8})$"
 
 @dataclass(frozen=True)
 class TimeFormat:
-    pattern: str | None = None  # for text: a family of time_patterns, or a strptime pattern
-    unit: str | None = None  # for numbers
-    assumed: bool = False  # the numbers give an order, but nothing shows their unit
-    floor: int | None = None  # a smaller number must be in a coarser unit
-    zoned: bool = False  # the times name their offset from UTC, or count from the epoch
-    clock_digits: int = 0  # the last column is a clock such as 930, to be padded to this width
-    example: str = ""
+    pattern: str | None = stored(
+        "pattern", None
+    )  # for text: a family of time_patterns, or a strptime pattern
+    unit: str | None = stored("unit", None)  # for numbers
+    assumed: bool = stored(
+        "assumed", False
+    )  # the numbers give an order, but nothing shows their unit
+    floor: int | None = stored("floor", None)  # a smaller number must be in a coarser unit
+    zoned: bool = stored(
+        "zoned", False
+    )  # the times name their offset from UTC, or count from the epoch
+    clock_digits: int = stored(
+        "clock_digits", 0
+    )  # the last column is a clock such as 930, to be padded to this width
+    example: str = stored("example", "")
 
     def describe(self) -> str:
         if self.assumed:
@@ -47,16 +64,8 @@ class TimeFormat:
 
 class Times(NamedTuple):
     nanos: Numbers
-    unreadable: Numbers | None  # None where all are readable
-    zoned: Numbers | bool  # otherwise the nanoseconds are those of a wall clock
-
-    @property
-    def unreadable_mask(self) -> Numbers:
-        return np.zeros(len(self.nanos), np.bool_) if self.unreadable is None else self.unreadable
-
-    @property
-    def zoned_mask(self) -> Numbers:
-        return np.broadcast_to(self.zoned, len(self.nanos))
+    unreadable: Numbers
+    zoned: Numbers  # otherwise the nanoseconds are those of a wall clock
 
 
 def parse_times(columns: Sequence[pa.Array], form: TimeFormat) -> Times:
@@ -96,18 +105,17 @@ def _without(cells: pa.Array, pattern: str) -> pa.Array:
     return pc.replace_substring_regex(distinct.dictionary, pattern, r"\1").take(distinct.indices)
 
 
-def _scaled(ticks: Numbers, nulls: Numbers | None, nanos_per_tick: int, zoned: bool) -> Times:
+def _scaled(ticks: Numbers, unreadable: Numbers, nanos_per_tick: int, zoned: bool) -> Times:
     most = _LIMIT // nanos_per_tick
     if len(ticks) and not -most <= ticks.min() <= ticks.max() <= most:
-        beyond = (ticks < -most) | (ticks > most)
-        nulls = beyond if nulls is None else beyond | nulls
+        unreadable = unreadable | (ticks < -most) | (ticks > most)
     if nanos_per_tick != 1:
         ticks = np.multiply(ticks, nanos_per_tick, out=empty(ticks.shape, np.int64))
-    return Times(ticks, nulls, zoned)
+    return Times(ticks, unreadable, np.full(len(ticks), zoned))
 
 
-def _nulls(column: pa.Array) -> Numbers | None:
-    return to_mask(column.is_null()) if column.null_count else None
+def _nulls(column: pa.Array) -> Numbers:
+    return to_mask(column.is_null()) if column.null_count else np.zeros(len(column), np.bool_)
 
 
 def _from_stamps(column: pa.Array) -> Times:
@@ -118,16 +126,13 @@ def _from_stamps(column: pa.Array) -> Times:
 
 
 def _from_iso(cells: pa.Array, zoned: bool) -> Times:
-    try:
-        return _from_stamps(cells.cast(pa.timestamp("ns", "UTC" if zoned else None)))
-    except pa.ArrowInvalid:
-        if len(cells) <= _RETRY_ROWS:
-            return _from_pattern(cells, ISO)
+    if (stamps := try_cast(cells, pa.timestamp("ns", "UTC" if zoned else None))) is not None:
+        return _from_stamps(stamps)
+    if len(cells) <= _RETRY_ROWS:
+        return _from_pattern(cells, ISO)
     starts = range(0, len(cells), _RETRY_ROWS)
     parts = [_from_iso(cells.slice(start, _RETRY_ROWS), zoned) for start in starts]
-    nanos = np.concatenate([part.nanos for part in parts])
-    unreadable = np.concatenate([part.unreadable_mask for part in parts])
-    return Times(nanos, unreadable, np.concatenate([part.zoned_mask for part in parts]))
+    return Times(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def _from_pattern(cells: pa.Array, pattern: str) -> Times:
@@ -150,30 +155,27 @@ def _from_halves(cells: pa.Array, family: str) -> Times:
     real_day &= where(pc.match_substring_regex(dates.dictionary, _DATE_ALONE))
     within = _from_iso(pc.binary_replace_slice(clocks.dictionary, 0, 0, "1970-01-01 "), False)
     date, clock = (to_numpy(half.indices, np.int32) for half in (dates, clocks))
-    nanos, zoned = days[date] + within.nanos[clock], within.zoned_mask[clock]
-    other = ~(whole & real_day[date]) | within.unreadable_mask[clock]
-    if not other.any():
-        return Times(nanos, None, zoned)
-    rest = _from_pattern(cells.filter(to_arrow(other)), family)
+    nanos, zoned = days[date] + within.nanos[clock], within.zoned[clock]
+    other = ~(whole & real_day[date]) | within.unreadable[clock]
     unreadable = np.zeros(len(cells), np.bool_)
-    nanos[other], unreadable[other], zoned[other] = rest
+    if other.any():
+        rest = _from_pattern(cells.filter(to_arrow(other)), family)
+        nanos[other], unreadable[other], zoned[other] = rest
     return Times(nanos, unreadable, zoned)
 
 
 def _from_numbers(column: pa.Array, form: TimeFormat) -> Times:
     assert form.unit
     per_tick = TIME_UNITS[form.unit]
-    try:
-        cells = column if is_number(column.type) else as_text(column)
-        cells[:256].cast(pa.int64())  # first, because Arrow words an error for each cell that fails
-        whole = cells.cast(pa.int64())
-        ticks, nulls, fraction = to_numpy(whole, np.int64), _nulls(whole), None
-    except pa.ArrowInvalid:
+    whole = try_cast(column if is_number(column.type) else as_text(column), pa.int64())
+    if whole is None:
         ticks, nulls, fraction = _plain_decimals(column) or _split_decimals(
             trimmed(as_text(column))
         )
-    if form.floor is not None and ticks.min(initial=form.floor) < form.floor:
-        nulls = (ticks < form.floor) | (False if nulls is None else nulls)
+    else:
+        ticks, nulls, fraction = to_numpy(whole, np.int64), _nulls(whole), None
+    if form.floor is not None:
+        nulls = nulls | (ticks < form.floor)
     if form.unit == "excel":
         ticks = ticks - _EXCEL_EPOCH_DAYS
     times = _scaled(ticks, nulls, per_tick, zoned=form.unit != "excel")
@@ -184,7 +186,7 @@ def _from_numbers(column: pa.Array, form: TimeFormat) -> Times:
     return times._replace(nanos=nanos)
 
 
-def _plain_decimals(column: pa.Array) -> tuple[Numbers, None, Numbers] | None:
+def _plain_decimals(column: pa.Array) -> tuple[Numbers, Numbers, Numbers] | None:
     """`_split_decimals`, ten times as fast, for a column with nothing odd in it."""
     if column.null_count or column.type not in (pa.float64(), pa.string()):
         return None
@@ -192,7 +194,7 @@ def _plain_decimals(column: pa.Array) -> tuple[Numbers, None, Numbers] | None:
     cells = number_cells(to_numpy(column, np.float64)) if is_float else column
     wholes, fractions = empty((len(cells),), np.int64), empty((len(cells),), np.float64)
     is_plain = _read_decimals(*binary_parts(cells), is_float, wholes, fractions)
-    return (wholes, None, fractions) if is_plain else None
+    return (wholes, _nulls(column), fractions) if is_plain else None
 
 
 @kernel

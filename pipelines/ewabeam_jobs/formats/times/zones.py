@@ -42,7 +42,7 @@ class RepeatedHour:
     def __init__(self) -> None:
         self._visits: dict[Hashable, _Visit] = {}
 
-    def are_later(self, keys: Sequence[Hashable], walls: Numbers) -> Numbers:
+    def __call__(self, numbers: Numbers, keys: Sequence[Hashable], walls: Numbers) -> Numbers:
         """For rows inside the repeated hour, in source order: is each after the change?"""
         rows = zip(keys, walls.tolist(), strict=True)
         return np.array([self._is_second_pass(key, wall) for key, wall in rows], np.bool_)

@@ -1,6 +1,9 @@
-"""Parquet, with each column's encoding chosen for speed and size from its first rows."""
+"""Reading and writing Parquet."""
 
 import base64
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import islice
 from typing import IO, Any
 
 import numpy as np
@@ -12,14 +15,101 @@ from ewabeam.core.arrays import one_array, to_numpy
 from ewabeam.core.columns import visible
 from ewabeam.core.dictionaries import compact
 from ewabeam.options import Options, is_hidden
+from ewabeam_jobs.formats import limits
+from ewabeam_jobs.formats.files import InputFile, blaming, open_file
+from ewabeam_jobs.formats.rows import Cells
+from ewabeam_jobs.formats.tables import Run, Table, Task, parquet_footer
+from ewabeam_jobs.formats.texts import folded
 
 _GROUP_ROWS = 1 << 20
 _GROUP_BYTES = 48 << 20
 _SAMPLE_ROWS = 1 << 16
+_SHORT_TEXT_BYTES = 128
+
+
+class ParquetTable(Table):
+    def __init__(self, file: InputFile) -> None:
+        super().__init__(file)
+        self._footer = footer = parquet_footer(file.path)
+        limits.check_columns(footer.num_columns, file.path)
+        self._groups = [footer.row_group(index) for index in range(footer.num_row_groups)]
+        widths = (group.total_byte_size // max(group.num_rows, 1) for group in self._groups)
+        row_bytes = max(8 * footer.num_columns, next(widths, 0), 1)
+        self._batch_rows = max(1, min(limits.BATCH_ROWS, limits.BATCH_BYTES // row_bytes))
+
+    def runs(self) -> list[Run]:
+        """Each fills about a batch."""
+        runs, first, before, rows = [], 0, 0, 0
+        for end, group in enumerate(self._groups, 1):
+            rows += group.num_rows
+            if rows >= self._batch_rows // 2 or end == len(self._groups):
+                runs.append(Run(range(first, end), before))
+                first, before, rows = end, before + rows, 0
+        return runs
+
+    def tasks(self, run: Run | None, coded: Sequence[str]) -> Iterator[Task]:
+        for groups, before in [run] if run else self.runs():
+            cells = self.cells(groups, before, coded)
+            if sum(self._groups[index].num_rows for index in groups or ()) <= 3 * self._batch_rows:
+                yield partial(list, cells)
+            else:  # too much to hold at once, so it is decoded here, batch by batch
+                yield from (partial(list, [part]) for part in cells)
+
+    def sample(self, rows: int) -> list[Cells]:
+        parts = list(islice(self.cells(most_rows=rows), 1))
+        if self._footer.num_rows > rows and (last := len(self._groups) - 1):
+            parts += islice(self.cells(range(last, last + 1), most_rows=1024), 1)
+        return parts
+
+    def schema(self) -> pa.Schema | None:
+        return self._footer.schema.to_arrow_schema() if self._footer.num_rows else None
+
+    def cells(
+        self,
+        groups: range | None = None,
+        before: int = 0,
+        coded: Sequence[str] = (),
+        most_rows: int = limits.BATCH_ROWS,
+    ) -> Iterator[Cells]:
+        file, footer = self.file, self._footer
+        if not footer.num_rows:
+            return
+        first, wanted = self._groups[groups.start if groups else 0], set(map(folded, coded))
+        with blaming(file.path), open_file(file.path) as stream:
+            reader = pq.ParquetFile(
+                stream,
+                metadata=footer,
+                read_dictionary=[
+                    name
+                    for place, name in enumerate(footer.schema.names)
+                    if folded(name) in wanted and _codes_pay(first.column(place))
+                ],
+                buffer_size=limits.MIB if file.size > limits.MIB else 0,
+                pre_buffer=False,
+                page_checksum_verification=True,
+            )
+            size = min(most_rows, self._batch_rows)
+            for batch in reader.iter_batches(size, groups, use_threads=False):
+                yield self.numbered(batch, before, file.size * batch.num_rows // footer.num_rows)
+                before += batch.num_rows
+
+
+def _codes_pay(chunk: pq.ColumnChunkMetaData) -> bool:
+    """Arrow is slow to read a large dictionary, but long texts must not be spelled out each row."""
+    if not chunk.dictionary_page_offset or not (rows := chunk.num_values):
+        return False
+    dictionary_bytes = chunk.data_page_offset - chunk.dictionary_page_offset
+    if dictionary_bytes < rows and chunk.total_uncompressed_size < 6 * rows:
+        return True
+    code_bits = 8 * (chunk.total_compressed_size - dictionary_bytes) / rows
+    least_texts = min(2 ** min(code_bits, 32), rows) / 2
+    return bool(chunk.total_uncompressed_size > _SHORT_TEXT_BYTES * least_texts)
 
 
 class ParquetWriter:
-    def __init__(self, file: IO[bytes], schema: pa.Schema, options: Options) -> None:
+    """Chooses each column's encoding for speed and size from its first rows."""
+
+    def __init__(self, file: IO[bytes], schema: pa.Schema, options: Options, *_: object) -> None:
         self._file, self._options = file, options
         # The input's metadata, such as pandas', would describe other columns than these.
         self._schema = pa.schema([field for field in schema if not is_hidden(field.name)])

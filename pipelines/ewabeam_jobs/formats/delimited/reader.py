@@ -1,24 +1,107 @@
-"""Blocks of separated values as text cells: at once where they are regular, else line by line."""
+"""Separated values. A block is split at once where it is regular, else line by line."""
 
 import codecs
+import csv
 import re
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv as arrow_csv
 
 from ewabeam.core.arrays import one_array
-from ewabeam_jobs.formats.blocks import START, Block, is_garbled
-from ewabeam_jobs.formats.dialect import SPACES, Dialect, split_line, split_rows
+from ewabeam.state.codec import stored
+from ewabeam_jobs.formats import limits
+from ewabeam_jobs.formats.blocks import START, Block, Position, is_garbled
 from ewabeam_jobs.formats.fast_text.delimiters import split_plainly
 from ewabeam_jobs.formats.rows import Cells, Reject
 from ewabeam_jobs.formats.texts import PADDING, is_blank, repeated, text_array, trimmed
 
+SPACES = " "  # as a delimiter: any run of spaces and tabs
+ONE_COLUMN = "\x1f"  # a delimiter that no text holds
 GARBLED = "it is not valid text; if the file is not UTF-8, give --encoding"
 
+csv.field_size_limit(max(csv.field_size_limit(), limits.LINE_BYTES))
 
-def quick_cells(block: Block, dialect: Dialect) -> Cells | None:
+
+@dataclass(frozen=True)
+class Dialect:
+    delimiter: str = stored("delimiter")
+    names: tuple[str, ...] = stored(
+        "names"
+    )  # of each field of a row; "" for one that is empty throughout
+    start: Position = stored("start", START)  # of the first row of data
+    newline: str = stored("newline", "\n")
+    header_line: int | None = stored("header_line", None)
+    padded: bool = stored("padded", False)  # spaces around cells are layout, not content
+    clock_field: int | None = stored(
+        "clock_field", None
+    )  # under SPACES, this field is the clock of the date before it
+    preamble: str = stored("preamble", "")  # a digest of the bytes before `start`
+    shortest: int | None = stored(
+        "shortest", None
+    )  # most rows have only so many fields: the rest count as empty
+
+    def describe(self) -> str:
+        named = {",": "commas", ";": "semicolons", "\t": "tabs", SPACES: "spaces"}
+        parts = [f"separated by {named.get(self.delimiter, repr(self.delimiter))}"]
+        if self.delimiter == ONE_COLUMN:
+            parts = ["one column"]
+        if self.header_line is None:
+            parts.append("no header")
+        elif self.header_line > 1:
+            parts.append(f"header on line {self.header_line}")
+        if self.start.line != (self.header_line or 0):
+            parts.append(f"data from line {self.start.line + 1}")
+        if self.shortest:
+            parts.append(f"rows may end after field {self.shortest} of {len(self.names)}")
+        return ", ".join(parts)
+
+    def quick_cells(self, block: Block) -> Cells | None:
+        return _quick_cells(block, self)
+
+    def careful_cells(self, block: Block) -> Cells:
+        return _careful_cells(block, self)
+
+
+def split_line(line: str, delimiter: str) -> list[str]:
+    if delimiter == SPACES:
+        line = line.replace("\t", " ").strip()
+        if '"' not in line:
+            return [cell for cell in line.split(" ") if cell]
+    elif '"' not in line:
+        return line.split(delimiter)
+    try:
+        return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+    except csv.Error:
+        return [line]
+
+
+def split_rows(lines: Sequence[str], delimiter: str) -> Iterator[tuple[int, int, list[str]]]:
+    """Each row's first line, the line after its last, and its cells.
+
+    A row spans lines only where a quoted cell is properly closed, so a stray quote costs one
+    row and never swallows its neighbours.
+    """
+    mark = re.escape(delimiter)
+    cell = rf'(?: *+"(?:[^"]|"")*+"{"" if delimiter == SPACES else " *+"}|[^"{mark}\n]*+)'
+    well_formed = re.compile(rf"{cell}(?:{mark}{cell})*+")
+    odd = [index for index, line in enumerate(lines) if line.count('"') % 2]
+    closing = dict(pairwise(odd))
+    start = 0
+    while start < len(lines):
+        end, text = start + 1, lines[start]
+        if start in closing and closing[start] - start < limits.LINES_PER_ROW:
+            spanning = "\n".join(lines[start : closing[start] + 1])
+            if well_formed.fullmatch(spanning):
+                end, text = closing[start] + 1, spanning
+        yield start, end, split_line(text, delimiter)
+        start = end
+
+
+def _quick_cells(block: Block, dialect: Dialect) -> Cells | None:
     """The cells of a block in which every line is a regular row or a plain reject, else None."""
     if dialect.delimiter == SPACES or not block.is_utf8() or _quotes_are_odd(block, dialect):
         return None
@@ -78,7 +161,7 @@ def _without_misfits(
     cells: Cells, block: Block, misfits: list[int], dialect: Dialect
 ) -> Cells | None:
     lines = [block.line(index) for index in misfits]
-    judged = careful_cells(Block("\n".join(lines).encode(), block.source, START), dialect)
+    judged = _careful_cells(Block("\n".join(lines).encode(), block.source), dialect)
     if judged.batch.num_rows or any(line.count('"') % 2 for line in lines):
         return None  # a row after all, such as one with a spare delimiter at its end
     numbers = [block.line_numbers[misfits[reject.number - 1]] for reject in judged.rejects]
@@ -103,7 +186,7 @@ def _quotes_are_odd(block: Block, dialect: Dialect) -> bool:
     return bool(padded or block.data.count(b'"', block.data.rfind(b"\n", 0, -1) + 1) % 2)
 
 
-def careful_cells(block: Block, dialect: Dialect) -> Cells:
+def _careful_cells(block: Block, dialect: Dialect) -> Cells:
     lines, first = block.lines(), block.start.line + 1
     width = len(dialect.names)
     needed = max(index + 1 for index, name in enumerate(dialect.names) if name)

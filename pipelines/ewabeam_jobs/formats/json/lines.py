@@ -1,6 +1,7 @@
 """JSON objects as cells: by Arrow where they fit the known fields, else one by one."""
 
 import json
+from codecs import BOM_UTF8
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,8 +13,12 @@ import pyarrow as pa
 import pyarrow.json as arrow_json
 
 from ewabeam.core.arrays import Numbers, one_array, to_arrow, to_numpy
+from ewabeam.errors import DataError
+from ewabeam.state.codec import stored
 from ewabeam_jobs.formats import limits
-from ewabeam_jobs.formats.blocks import Block
+from ewabeam_jobs.formats.blocks import START, Block
+from ewabeam_jobs.formats.fast_text.json_template import read_alike
+from ewabeam_jobs.formats.options import ReadOptions
 from ewabeam_jobs.formats.rows import Cells, Reject
 from ewabeam_jobs.formats.texts import folded, listed, text_array
 
@@ -38,8 +43,10 @@ class Field(NamedTuple):
 
 @dataclass(frozen=True)
 class JsonShape:
-    fields: tuple[Field, ...]
-    newline: str = "\n"
+    fields: tuple[Field, ...] = stored("fields")
+    newline: str = stored("newline", "\n")
+    start = START
+    delimiter = None  # no quote holds a line end
 
     @cached_property
     def names(self) -> list[str]:
@@ -60,6 +67,26 @@ class JsonShape:
             ]
 
         return pa.schema(nested(self.fields))
+
+    def quick_cells(self, block: Block) -> Cells | None:
+        batch = quick_batch(block, self)
+        return None if batch is None else Cells(batch, block.source, block.line_numbers, block.line)
+
+    def careful_cells(self, block: Block) -> Cells:
+        lines = zip(block.data.split(b"\n"), block.line_numbers, strict=False)
+        filled = [(text, number) for text, number in lines if text.strip(b" \t\r\0\x1a")]
+        numbers = np.array([number for _, number in filled], np.int64)
+        return record_cells([text for text, _ in filled], numbers, block.source, self)[0]
+
+
+def from_array(data: bytes, path: str, _: ReadOptions) -> bytes:
+    try:
+        # Home Assistant gives one array for each sensor, all in an outer one.
+        items = orjson.loads(data.removeprefix(BOM_UTF8))
+        groups = (item if isinstance(item, list) else [item] for item in items)
+        return b"".join(orjson.dumps(item) + b"\n" for group in groups for item in group)
+    except (orjson.JSONDecodeError, orjson.JSONEncodeError) as error:
+        raise DataError(f"{path} starts as a JSON array but is not one: {error}") from None
 
 
 def parse_record(text: bytes, bare: str | None = None) -> dict[Path, Any]:
@@ -178,8 +205,6 @@ def quick_batch(
 
 
 def _by_template(block: Block, count: int, shape: JsonShape) -> list[pa.Array] | None:
-    from ewabeam_jobs.formats.fast_text.json_template import read_alike
-
     kinds = dict(shape.fields)
     try:
         paths = list(parse_record(block.data[: block.data.find(b"\n")]))
@@ -214,18 +239,6 @@ def _by_arrow(block: Block, starts: Numbers, shape: JsonShape) -> list[pa.Array]
     if table.num_rows != len(starts) or sorted(table.column_names) != sorted(shape.names):
         return None
     return [one_array(table[name]) for name in shape.names]
-
-
-def quick_cells(block: Block, shape: JsonShape) -> Cells | None:
-    batch = quick_batch(block, shape)
-    return None if batch is None else Cells(batch, block.source, block.line_numbers, block.line)
-
-
-def careful_cells(block: Block, shape: JsonShape) -> Cells:
-    lines = zip(block.data.split(b"\n"), block.line_numbers, strict=False)
-    filled = [(text, number) for text, number in lines if text.strip(b" \t\r\0\x1a")]
-    numbers = np.array([number for _, number in filled], np.int64)
-    return record_cells([text for text, _ in filled], numbers, block.source, shape)[0]
 
 
 def record_cells(

@@ -1,24 +1,23 @@
 """A sample of the input: the heads of a few files, and short runs spread through the first."""
 
-import dataclasses
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
 import numpy as np
 import pyarrow as pa
 
 from ewabeam.errors import DataError
-from ewabeam_jobs.formats import limits, tables
+from ewabeam_jobs.formats import limits
 from ewabeam_jobs.formats.blocks import Block, Position
-from ewabeam_jobs.formats.dialect import Dialect
+from ewabeam_jobs.formats.delimited.reader import Dialect
 from ewabeam_jobs.formats.files import InputFile, blaming, folder_columns, open_file
-from ewabeam_jobs.formats.json_lines import JsonShape, find_shape, parse_record
+from ewabeam_jobs.formats.json.lines import JsonShape, find_shape, parse_record
 from ewabeam_jobs.formats.options import ReadOptions
+from ewabeam_jobs.formats.pieces import Piece, Stretch, blocks_of, cells_of, tasks_of
 from ewabeam_jobs.formats.rows import Cells, NoRows
 from ewabeam_jobs.formats.texts import folded
-from ewabeam_jobs.reading.forms import cells_of
-from ewabeam_jobs.reading.pieces import Piece, Stretch, blocks_of, tasks_of, whole_piece
+from ewabeam_jobs.inference.forms import whole_piece
 
 _FILES = 8
 _PROBES = 12
@@ -51,21 +50,21 @@ def sample_files(files: Sequence[InputFile], options: ReadOptions, every_field: 
             form = shape if shape and _is_json(piece) else piece.form
             parts += [cells for block in found for cells in cells_of(block, form)]
         else:
-            parts += _table_cells(piece, piece is chosen[0])
+            parts += piece.table().sample(_TABLE_ROWS if piece is chosen[0] else _TABLE_ROWS // 64)
     if not parts:
         raise NoRows(f"{files[0].path} holds no rows of data")
 
     def everything() -> Iterator[Cells]:
         for piece in _pieces_with_rows(files, options):
-            if _is_json(piece):
-                piece = dataclasses.replace(piece, form=_with_fields(piece, shape))
+            if shape and isinstance(piece.form, JsonShape):
+                piece = replace(piece, form=replace(piece.form, fields=shape.fields))
             for task in tasks_of(piece, options):
                 yield from task()
 
     def other_schemas() -> Iterator[pa.Schema]:
         for piece in _pieces_with_rows(files, options) if chosen[0].container.is_table else ():
-            if piece.container.kind == "parquet":
-                yield tables.parquet_footer(piece.file.path).schema.to_arrow_schema()
+            if not piece.form:
+                yield piece.table().schema()
 
     dialect = next((piece.form for piece in chosen if isinstance(piece.form, Dialect)), None)
     workbooks = all(piece.container.kind == "workbook" for piece in chosen)
@@ -106,11 +105,6 @@ def _is_json(piece: Piece) -> bool:
     return isinstance(piece.form, JsonShape)
 
 
-def _with_fields(piece: Piece, shape: JsonShape | None) -> JsonShape:
-    assert isinstance(piece.form, JsonShape)
-    return JsonShape(shape.fields, piece.form.newline) if shape else piece.form
-
-
 def _pieces_with_rows(files: Sequence[InputFile], options: ReadOptions) -> Iterator[Piece]:
     for file in files:
         try:
@@ -119,7 +113,7 @@ def _pieces_with_rows(files: Sequence[InputFile], options: ReadOptions) -> Itera
             if len(files) == 1:
                 raise
             continue
-        if piece.container.kind != "parquet" or tables.parquet_footer(file.path).num_rows:
+        if piece.form or piece.table().schema() is not None:
             yield piece
 
 
@@ -157,16 +151,3 @@ def _probes(piece: Piece, after: int) -> Iterator[Block]:
             data = stream.read(limits.PROBE_BYTES)
             if lines := data[data.find(b"\n") + 1 : data.rfind(b"\n") + 1]:
                 yield Block(lines, piece.file.path, Position(int(offset), 0))
-
-
-def _table_cells(piece: Piece, is_first: bool) -> list[Cells]:
-    rows = _TABLE_ROWS if is_first else _TABLE_ROWS // 64
-    if piece.container.kind == "arrow":
-        heads = islice(tables.arrow_cells(piece.file), 1)
-        return [dataclasses.replace(cells, batch=cells.batch.slice(0, rows)) for cells in heads]
-    footer = tables.parquet_footer(piece.file.path)
-    parts = list(islice(tables.parquet_cells(piece.file, footer=footer, most_rows=rows), 1))
-    if is_first and footer.num_rows > rows and footer.num_row_groups > 1:
-        last = range(footer.num_row_groups - 1, footer.num_row_groups)
-        parts += islice(tables.parquet_cells(piece.file, last, footer=footer, most_rows=1024), 1)
-    return parts

@@ -1,0 +1,135 @@
+"""The form of a text, JSON Lines or separated values, as its head shows it."""
+
+import hashlib
+import re
+from dataclasses import replace
+
+from ewabeam.errors import DataError
+from ewabeam_jobs.formats import limits
+from ewabeam_jobs.formats.blocks import START, Block, Position, cut_blocks, is_garbled
+from ewabeam_jobs.formats.containers import Container, container_of, open_text
+from ewabeam_jobs.formats.delimited.reader import SPACES, Dialect, split_line
+from ewabeam_jobs.formats.json.lines import find_shape
+from ewabeam_jobs.formats.layout import Layout
+from ewabeam_jobs.formats.options import ReadOptions
+from ewabeam_jobs.formats.pieces import Form, Piece, Stretch
+from ewabeam_jobs.formats.rows import NoRows
+from ewabeam_jobs.inference.dialect import sniff
+
+_SNIFFED_LINES = 1000
+_LEAST_LINES = 20
+
+
+def whole_piece(stretch: Stretch, options: ReadOptions, layout: Layout | None) -> Piece:
+    """Raises NoRows for a file that has none."""
+    file, start, end = stretch
+    container = container_of(file.path, options)
+    if container.is_table:
+        return Piece(file, container)
+    if container.is_plain and end is None:
+        end = file.size  # what is appended from now on belongs to a later run
+    head, newline = _read_head(file.path, container, options, end)
+    if container.kind == "workbook":
+        options = replace(options, delimiter=",")
+    form = find_form(head, newline, container.text_encoding, options, layout)
+    return Piece(file, container, form, max(form.start, start or START), end)
+
+
+def _read_head(
+    path: str, container: Container, options: ReadOptions, stop: int | None
+) -> tuple[Block, str]:
+    """The first whole lines, and the character that ends a line."""
+    size, lines = limits.HEAD_BYTES, _LEAST_LINES + (options.skip_rows or 0)
+    with open_text(path, container, options) as stream:
+        newline = newline_of(stream.read(size)[:stop])
+    parts = []
+    with open_text(path, container, options) as stream:
+        for block in cut_blocks(stream, path, START, stop, size, None, newline):
+            parts.append(block.data)
+            enough = block.end.line >= lines and block.end.offset >= size
+            if enough or block.end.offset > 3 * limits.LINE_BYTES:
+                break
+    return Block(b"".join(parts), path), newline
+
+
+def newline_of(data: bytes) -> str:
+    if b"\r" not in data:
+        return "\n"
+    lone = data.count(b"\r") - data.count(b"\r\n") - data.count(b"\r\r\n") - data.endswith(b"\r")
+    return "\r" if lone > data.count(b"\n") else "\n"
+
+
+def _is_json(head: Block) -> bool:
+    if b"{" not in head.data:
+        return False
+    lines = head.data[: limits.SAMPLE_BYTES].split(b"\n", 50)[:50]
+    objects = sum(re.match(rb'\s*\{\s*("|$)', line) is not None for line in lines)
+    if re.search(r"\.(jsonl?|ndjson)(\.\w+)?$", head.source, re.IGNORECASE):
+        return objects > 0
+    return 3 * objects >= sum(bool(line.strip()) for line in lines) > 0
+
+
+def find_form(
+    head: Block, newline: str, encoding: str, options: ReadOptions, layout: Layout | None
+) -> Form:
+    """Raises NoRows where the head is too short to tell."""
+    text = head.in_utf8(encoding)
+    if _is_json(text):
+        shape = layout.shape if layout else None
+        shape = shape or find_shape(text.data.split(b"\n"), layout.input_names if layout else ())
+        return shape if shape.newline == newline else replace(shape, newline=newline)
+    known = layout.dialect if layout else None
+    if known and known.header_line and _starts_alike(head, newline, known):
+        return known
+    if known and not known.header_line:
+        options = replace(options, delimiter=known.delimiter)
+    lines = text.lines()[: _SNIFFED_LINES + (options.skip_rows or 0)]
+    try:
+        _check_is_text(lines, head.source, encoding)
+        dialect = sniff(lines, head.source, options, layout.input_names if layout else ())
+    except NoRows:
+        if len(lines) == head.line_count and len(head.data) < limits.HEAD_BYTES:
+            raise
+        # Passing over it as empty would lose whatever follows.
+        raise DataError(
+            f"{head.source} shows no table in its first {len(lines):,} lines: give --skip-rows"
+        ) from None
+    if any(map(is_garbled, dialect.names)):
+        raise _not_text(head.source, dialect.header_line or 1, encoding)
+    offset = int(head.line_starts[dialect.start.line])
+    return replace(
+        dialect,
+        start=Position(offset, dialect.start.line),
+        newline=newline,
+        preamble=_digest(head.data[:offset]),
+    )
+
+
+def _starts_alike(head: Block, newline: str, known: Dialect) -> bool:
+    if known.newline != newline or _digest(head.data[: known.start.offset]) != known.preamble:
+        return False
+    start = known.start.offset
+    row = head.data[start : head.data.find(b"\n", start) + 1].decode(errors="replace")
+    fields = len(split_line(row.rstrip("\r\n"), known.delimiter))
+    ends_early = known.delimiter != SPACES and 1 < fields < (known.shortest or len(known.names))
+    return not ends_early
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:32]
+
+
+def _check_is_text(lines: list[str], source: str, encoding: str) -> None:
+    if not any(line.strip() for line in lines):
+        raise NoRows(f"{source} is empty")
+    garbled = [number for number, line in enumerate(lines, 1) if is_garbled(line)]
+    # A line or two of noise, as a power cut leaves, only goes to the rejects.
+    if len(garbled) > len(lines) // 100:
+        raise _not_text(source, garbled[0], encoding)
+
+
+def _not_text(source: str, line: int, encoding: str) -> DataError:
+    return DataError(
+        f"{source}: line {line} is not {encoding.upper()} text; if it is a text file, give "
+        "--encoding (cp1252 for most Windows programs, or utf-16-le)"
+    )

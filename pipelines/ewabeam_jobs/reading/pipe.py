@@ -1,0 +1,114 @@
+"""Text from a pipe, through the same conversion as files."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from ewabeam.errors import UsageError
+from ewabeam_jobs.formats import limits
+from ewabeam_jobs.formats.blocks import START, Block, whole_rows_end
+from ewabeam_jobs.formats.convert import to_rows
+from ewabeam_jobs.formats.decoding import encoding_of, to_utf8
+from ewabeam_jobs.formats.delimited.reader import Dialect
+from ewabeam_jobs.formats.files import blaming
+from ewabeam_jobs.formats.json.lines import raw_text
+from ewabeam_jobs.formats.layout import Layout
+from ewabeam_jobs.formats.options import ReadOptions
+from ewabeam_jobs.formats.pieces import Form, cells_of
+from ewabeam_jobs.formats.rows import NoRows, Reject, Rows, joined
+from ewabeam_jobs.formats.times.zones import RepeatedHour
+from ewabeam_jobs.inference.forms import find_form, newline_of
+from ewabeam_jobs.inference.roles import survey_sample
+from ewabeam_jobs.inference.sampling import Sample, shape_of
+from ewabeam_jobs.inference.time_format import AmbiguousTimes
+
+_UNSETTLED_BYTES = 64 * limits.MIB
+
+
+class TextStream:
+    """Separated values or JSON Lines that arrive in arbitrary chunks, as on standard input."""
+
+    def __init__(
+        self, options: ReadOptions, layout: Layout | None = None, source: str = "standard input"
+    ) -> None:
+        if options.key_from_file or options.key_from_message:
+            raise UsageError(f"{source} has no file name or message key: give --key")
+        self.layout = layout  # settled from the first rows unless given
+        self._options, self._source = options, source
+        self._form: Form | None = None
+        self._to_utf8: Callable[[bytes], bytes] | None = None
+        self._waiting = b""
+        self._position = START
+        self._skipping = False  # through the rest of a line that is too long
+        self._hour = RepeatedHour()
+
+    def read(self, data: bytes, more: bool = False, final: bool = False) -> Rows | None:
+        """The rows that `data` completes. `more`: more is ready now. `final`: none will come."""
+        self._take(data, final)
+        if not (self._form or self._settle(more, final)):
+            return None
+        assert self._form and self.layout
+        end = whole_rows_end(self._waiting, self._form.delimiter)
+        block = Block(self._waiting if final else self._waiting[:end], self._source, self._position)
+        self._waiting, self._position = self._waiting[len(block.data) :], block.end
+        too_long = len(self._waiting) > limits.LINE_BYTES
+        if not block.data and not too_long:
+            return None
+        parts = cells_of(block, self._form, size=len(block.data))
+        if too_long:
+            parts[-1].rejects.append(self._skip_line())
+        return joined([to_rows(cells, self.layout, self._hour) for cells in parts])
+
+    def _take(self, data: bytes, final: bool) -> None:
+        if self._to_utf8 is None:
+            data, self._waiting = self._waiting + data, b""
+            if len(data) < 3 and not final:  # too short to show a byte-order mark
+                self._waiting = data
+                return
+            self._to_utf8 = to_utf8(encoding_of(data, self._options.encoding))
+        with blaming(self._source):
+            data = self._to_utf8(data)
+        if self._form and self._form.newline == "\r":
+            data = data.replace(b"\r", b"\n")
+        if self._skipping:
+            _, ended, data = data.partition(b"\n")
+            self._skipping = not ended
+        self._waiting += data
+
+    def _skip_line(self) -> Reject:
+        line = self._position.line + 1
+        reason = f"it is longer than the limit of {limits.LINE_BYTES // limits.MIB} MiB"
+        reject = Reject(self._source, line, reason, raw_text(self._waiting[:1000]))
+        self._waiting, self._skipping = b"", True
+        self._position = self._position._replace(line=line)
+        return reject
+
+    def _settle(self, more: bool, final: bool) -> bool:
+        if more and not final and len(self._waiting) < limits.SAMPLE_BYTES:
+            return False
+        newline = newline_of(self._waiting)
+        data = self._waiting.replace(newline.encode(), b"\n")
+        if len(data) - data.rfind(b"\n") - 1 > limits.LINE_BYTES:
+            raise limits.line_too_long(self._source, data.count(b"\n") + 1)
+        end = len(data) if final else min(whole_rows_end(data, mark) for mark in ",;\t|")
+        head = Block(data[:end], self._source)
+        try:
+            form = find_form(head, newline, "utf-8", self._options, self.layout)
+            start = form.start
+            if self.layout is None:
+                rows = Block(head.data[start.offset :], self._source, start)
+                self.layout, form = self._survey(rows, form)
+        except (NoRows, AmbiguousTimes) as error:
+            may_come = isinstance(error, NoRows) or (more and not final)
+            if not may_come or len(data) > _UNSETTLED_BYTES:
+                raise
+            return False
+        self._form, self._position, self._waiting = form, start, data[start.offset :]
+        return True
+
+    def _survey(self, rows: Block, form: Form) -> tuple[Layout, Form]:
+        if isinstance(form, Dialect):
+            sample = Sample(cells_of(rows, form), dialect=form)
+        else:
+            form = replace(shape_of([rows.in_utf8("utf-8")], self._options), newline=form.newline)
+            sample = Sample(cells_of(rows, form), shape=form)
+        return survey_sample(sample, self._options, judge=rows.line_count >= 20), form
