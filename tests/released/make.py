@@ -5,11 +5,11 @@ cd tests && ../.venv/bin/python -m released.make RELEASE/.venv/bin/ewabeam SCENE
 
 import argparse
 
-from released import make_brokers, make_flink, make_local
+from released import make_brokers, make_flink, make_local, manual
 from released.making import Release, pack
 from released.scenes import place
 
-GROUPS = (make_local, make_brokers, make_flink)
+GROUPS = (make_local, make_brokers, make_flink, manual)
 SCENES = {scene.__name__: scene for group in GROUPS for scene in group.SCENES}
 
 if __name__ == "__main__":
