@@ -2,11 +2,14 @@ import typing
 
 import apache_beam as beam
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from apache_beam.io.restriction_trackers import OffsetRange, OffsetRestrictionTracker
+from apache_beam.transforms.display import DisplayData
 from apache_beam.utils.timestamp import Timestamp
 
 from ewabeam import Smooth, SmoothBatches, Smoother, StateError, UsageError, smooth
+from ewabeam.beam.coders import BatchCoder
 from in_process import run, stamped
 from reference import ALL_STATS, random_splits, random_table, shuffled
 
@@ -213,3 +216,97 @@ def test_a_saved_state_seeds_the_transform(tmp_path):
     assert [[getattr(r, s) for s in STATS] for _, r in rest] == expected_stats(table, **MATHS)[200:]
     with pytest.raises(StateError, match="halflife was 5s"):
         run(lambda p: stamped(p, elements) | Smooth(initial_state=tmp_path))
+
+
+def test_chained_and_parallel_steps_give_every_row():
+    def build(pipeline):
+        pairs = stamped(pipeline, [("a", 1, 2), ("a", 2, 8), ("b", 1, 1)])
+        once = pairs | Smooth(beta=0.5)
+        twice = once | beam.MapTuple(lambda key, r: (key, r.ewa)) | "Again" >> Smooth(beta=0.5)
+        return once, twice, pairs | "Beside" >> Smooth(beta=0)
+
+    *outputs, _ = run(build)
+    assert [sorted(result.ewa for _, result in some) for some in outputs] == [
+        [1, 2, 6],
+        [1, 2, pytest.approx(14 / 3)],
+        [1, 2, 8],
+    ]
+
+
+@pytest.mark.parametrize("kind", ["rows", "dicts", "batches"])
+@pytest.mark.parametrize(
+    ("given", "flags"),
+    [
+        ([False, True, False], {"late": [True, True, False]}),
+        ([5, 0, 7], {"late": [5, 0, 7], "ewabeam_late": [True, False, False]}),
+    ],
+)
+def test_a_field_named_late_is_kept(kind, given, flags, tmp_path):
+    smoother = Smoother(time="t", value="x", late="mark")
+    smoother.update(pa.table({"t": [1], "x": [0.0]}))
+    smoother.save(tmp_path)
+    table = pa.table({"t": [0, 2, 3], "late": given, "x": [1.0, 2.0, 4.0]})
+    options = {"time": "t", "value": "x", "initial_state": tmp_path}
+
+    def field(name, kind):
+        return beam.typehints.with_output_types(kind)(lambda fields: fields[name])
+
+    def build(pipeline):
+        if kind == "batches":
+            batches = pipeline | beam.Create([table]) | SmoothBatches(**options)
+            return batches | beam.FlatMap(lambda batch: batch.to_pylist())
+        dicts = pipeline | beam.Create(table.to_pylist())
+        if kind == "dicts":
+            return dicts | Smooth(**options)
+        rows = dicts | beam.Select(
+            t=field("t", int), late=field("late", type(given[0])), x=field("x", float)
+        )
+        return rows | Smooth(**options) | beam.Map(lambda result: result._asdict())
+
+    results = sorted(run(build)[0], key=lambda result: result["t"])
+    assert {name: [result[name] for result in results] for name in flags} == flags
+    assert results == smoother.update(table).to_pylist()
+
+
+def test_dicts_from_parquet_give_the_bits_of_smooth(tmp_path):
+    table = random_table(3)
+    table = table.set_column(
+        table.schema.get_field_index("ts"), "ts", table["ts"].cast(pa.timestamp("us", "UTC"))
+    )
+    pq.write_table(shuffled(table, 3), tmp_path / "in.parquet")
+    read = beam.io.ReadFromParquet(str(tmp_path / "in.parquet"))
+    results, _ = run(lambda p: p | read | Smooth(**COLUMNS, **MATHS))
+    results.sort(key=lambda row: row["ts"])
+    assert [[row[f"temp_{s}"] for s in STATS] for row in results] == expected_stats(table, **MATHS)
+
+
+def test_a_dict_that_lacks_a_field_is_a_reject():
+    elements = [{"t": 1, "x": 2}, {"t": 2}, None]
+    transform = Smooth(time="t", value="x").with_rejects()
+    [result], rejects, _ = run(
+        lambda p: p | beam.Create(elements).with_output_types(typing.Any) | transform
+    )
+    assert result == {"t": 1, "x": 2, "x_ewa": 2, "x_mean": 2, "x_count": 1, "late": False}
+    assert rejects[0].reason == "it has no field 'x'"
+    assert "needs dicts or rows" in rejects[1].reason
+
+
+def test_an_ordered_dictionary_stays_as_it_is_in_our_batches_and_in_others():
+    levels = pa.DictionaryArray.from_arrays([2, 0], ["low", "mid", "high"], ordered=True)
+    batch = pa.record_batch({"level": levels, "t": [1, 2], "x": [1, 2]})
+
+    def build(pipeline):
+        batches = pipeline | beam.Create([batch])
+        keyed = batches | beam.Map(lambda b: (0, b)).with_output_types(tuple[int, pa.RecordBatch])
+        ours = batches | SmoothBatches(time="t", value="x", buckets=2) | beam.Reshuffle()
+        return keyed | beam.GroupByKey() | beam.FlatMap(lambda group: group[1]), ours
+
+    [others], [ours], _ = run(build)
+    assert others["level"].equals(levels) and ours["level"].equals(levels)
+    assert not isinstance(beam.coders.registry.get_coder(pa.RecordBatch), BatchCoder)
+
+
+def test_a_runner_is_shown_the_options():
+    shown = DisplayData.create_from(Smooth(key=["a", "b"], value="x", halflife="5s", buckets=3))
+    items = {item.key: item.value for item in shown.items}
+    assert items.items() >= {"key": "a,b", "halflife": "5s", "buckets": "3"}.items()

@@ -1,71 +1,84 @@
 import os
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
-import numpy as np
 import pytest
 
-from ewabeam.core import hashing
+import ewabeam
 
-SCRIPT = """
-import sys
-import numpy as np
-from ewabeam.core.compiling import kernel, step
+STEPS = """
+from ewabeam.core.compiling import step
 
 @step
 def scaled(x):
-    return x * {factor}
+    return x * {}
+"""
+KERNELS = """
+from ewabeam.core.compiling import kernel
+from steps import scaled
 
 @kernel
-def total(grid, start, out) -> tuple[int, int]:
-    for row in range(start, len(grid)):
-        out[0] += scaled(grid[row, 1, 2])
-    return len(grid), -start
-
-if len(sys.argv) > 1:
-    with open(__file__, "r+") as script:
-        upgraded = script.read().replace("x * {factor}", "x * 5")
-        script.seek(0)
-        script.write(upgraded)
-out = np.zeros(1)
-print(*total(np.arange(24).reshape(4, 2, 3), 1, out), out[0], "numba" in sys.modules)
+def total(x):
+    return scaled(x) + 1
 """
 
 
-def test_a_kernel_is_compiled_once_and_again_if_it_changes_or_its_code_is_damaged(tmp_path):
-    def run(factor, *upgrade):
-        (tmp_path / "script.py").write_text(SCRIPT.format(factor=factor))
-        env = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
-        command = [sys.executable, tmp_path / "script.py", *upgrade]
-        return subprocess.check_output(command, env=env, text=True)
-
-    assert run(2) == f"4 -1 {2.0 * (11 + 17 + 23)} True\n"
-    assert run(2) == "4 -1 102.0 False\n"
-    (kept,) = (tmp_path / "cache").rglob("*.kernel")
-    kept.write_bytes(kept.read_bytes()[:-9])
-    assert run(2) == "4 -1 102.0 True\n"
-    assert run(3, "upgraded while it runs") == "4 -1 153.0 True\n"
-    assert run(5) == "4 -1 255.0 True\n"
+def python(arguments, folder, **settings):
+    env = {name: x for name, x in os.environ.items() if not name.startswith("NUMBA_")}
+    env |= {"PYTHONDONTWRITEBYTECODE": "1"} | {name: str(x) for name, x in settings.items()}
+    return subprocess.check_output([sys.executable, *arguments], cwd=folder, env=env, text=True)
 
 
-@pytest.mark.parametrize(
-    "job",
-    ["batch sensors.csv", "batch in.jsonl", "tune sensors.csv", "report sensors.csv -o r.html"],
-)
-def test_no_job_loads_numba_a_second_time(job, tmp_path):
-    (tmp_path / "sensors.csv").symlink_to(Path(__file__).parents[2] / "samples/sensors.csv")
-    (tmp_path / "in.jsonl").write_text('{"sensor": "a", "temp": 1.5}\n' * 5000)
-    command = [sys.executable, "-X", "importtime", "-m", "ewabeam_jobs", *job.split()]
-    for _ in range(2):
-        done = subprocess.run(
-            [*command, "--key=sensor", "--value=temp"], cwd=tmp_path, capture_output=True, text=True
+def test_a_kernel_is_compiled_again_only_if_a_step_changes_or_its_code_is_damaged(tmp_path):
+    def run(factor):
+        (tmp_path / "steps.py").write_text(STEPS.format(factor))
+        said = python(
+            ["-c", "import kernels; print(kernels.total(10))"], tmp_path, NUMBA_DEBUG_CACHE=1
         )
-    assert done.returncode == 0
-    assert "ewabeam.core.compiling" in done.stderr
-    assert " numba\n" not in done.stderr
+        return int(said.split()[-1]), "data loaded" in said
+
+    (tmp_path / "kernels.py").write_text(KERNELS)
+    assert [run(2), run(2), run(3)] == [(21, False), (21, True), (31, False)]
+    for kept in tmp_path.rglob("*.nb?"):
+        kept.write_bytes(kept.read_bytes()[:-9])
+    assert [run(3), run(3), run(3)] == [(31, False), (31, False), (31, True)]
 
 
-def test_an_array_with_gaps_is_refused_and_not_misread():
-    with pytest.raises(ValueError, match="contiguous"):
-        hashing.mark_used(np.zeros(8, np.int32)[::2], np.zeros(1, np.bool_))
+@pytest.mark.parametrize("archive", ["all.zip", "all.whl"])
+@pytest.mark.parametrize("has_cache", [True, False])
+def test_kernels_run_from_an_archive(archive, has_cache, tmp_path):
+    package = Path(ewabeam.__file__).parent
+    with zipfile.ZipFile(tmp_path / archive, "w") as zipped:
+        for file in package.rglob("*.py"):
+            zipped.write(file, file.relative_to(package.parent))
+    if not has_cache:
+        (tmp_path / "cache").write_text("a file, so no folder can be made in it")
+    script = f"""
+import sys; sys.path.insert(0, {archive!r})
+import numpy as np
+from ewabeam.core import ordering
+print({archive!r} in ordering.__file__, ordering.time_order(np.array([3, 1, 2])))
+"""
+    assert python(["-c", script], tmp_path, XDG_CACHE_HOME=tmp_path / "cache") == "True [1 2 0]\n"
+
+
+def test_plain_python_gives_the_same_bits(tmp_path):
+    rows = [
+        f"{1.7e9 + n * 7 % 900 + 0.25},a name of many bytes {n % 300},{n % 17}" for n in range(900)
+    ]
+    (tmp_path / "in.csv").write_text("\n".join(["ts,sensor,temp", *rows]))
+
+    def output(**settings):
+        job = ["--key=sensor", "--value=temp", "--halflife=1min", "--quiet"]
+        more = ["--stats=std,zscore,sma", "--window=2"]
+        for flags in (["in.csv", "-o", "once.jsonl"], ["once.jsonl", *more, "-o", "twice.csv"]):
+            python(["-m", "ewabeam_jobs", "batch", *job, *flags], tmp_path, **settings)
+        (tmp_path / "once.jsonl").unlink()
+        return (tmp_path / "twice.csv").read_text()
+
+    compiled = output()
+    (tmp_path / "twice.csv").unlink()
+    assert len(compiled.splitlines()) == 901
+    assert output(NUMBA_DISABLE_JIT=1) == compiled

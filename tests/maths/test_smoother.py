@@ -1,6 +1,11 @@
 import doctest
+import inspect
+import pickle
+import pydoc
+import re
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 from decimal import Decimal
 
@@ -10,8 +15,10 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
+import ewabeam
 import ewabeam.smoother
 from ewabeam import DataError, Smoother, UsageError, smooth
+from ewabeam.options import AVERAGE_OPTIONS
 from reference import ALL_STATS, random_splits, random_table, shuffled
 
 COLUMNS = {"key": "sensor", "value": "temp", "time": "ts"}
@@ -221,3 +228,31 @@ def test_times_with_and_without_an_offset_are_refused_wherever_they_change(monke
     times = ["2020-01-01T00:00:00"] * 10 + ["2020-01-01T05:00:00+02:00"] * 20
     with pytest.raises(DataError, match="cannot be read as times"):
         smooth(pa.table({"t": times, "x": range(30)}), time="t")
+
+
+def test_threads_may_share_a_smoother():
+    smoother = Smoother(key="k", value="x")
+
+    def work(thread):
+        for turn in range(1, 31):
+            keys = [f"{thread}-{n}" for n in range(200 * turn)]
+            counts = smoother.update(pa.table({"k": keys, "x": [1.0] * len(keys)}))["x_count"]
+            assert counts.to_pylist() == [turn - n // 200 for n in range(len(keys))]
+
+    with ThreadPoolExecutor(4) as pool:
+        assert len(list(pool.map(work, range(4)))) == 4
+
+
+def test_a_pickled_smoother_goes_on_by_itself():
+    smoother, table = Smoother(value="x"), pa.table({"x": [1.0, 3.0]})
+    smoother.update(table)
+    assert pickle.loads(pickle.dumps(smoother)).update(table).equals(smoother.update(table))
+
+
+@pytest.mark.parametrize("name", ["smooth", "Smoother", "Smooth", "SmoothBatches"])
+def test_help_names_and_explains_every_option(name):
+    public = getattr(ewabeam, name)
+    parameters, text = inspect.signature(public).parameters, pydoc.render_doc(public)
+    for option in ("key", "value", "time", "time_unit", *AVERAGE_OPTIONS):
+        assert parameters[option].annotation is not inspect.Parameter.empty
+        assert re.search(rf"\s{option}: [A-Z].*\.\n", text)

@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from ewabeam.beam.timers import cell_spans
+from ewabeam.beam.fold import cell_spans
 from ewabeam.options import Options
 from ewabeam.state.notes import Notes
 from ewabeam_jobs.connectors.commit import Commit

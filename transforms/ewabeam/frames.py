@@ -29,8 +29,8 @@ class Frame:
         return pa.table(self.table.select(names))
 
     def extended(self, added: dict[str, pa.Array], kept: Numbers | None) -> Any:
-        """A table of the same kind with more columns, and with only the `kept` rows."""
-        table = self.table
+        """A table of the same kind with the `added` columns last, and only the `kept` rows."""
+        table = self.table.select([i for i, name in enumerate(self.names()) if name not in added])
         for name, column in added.items():
             table = table.append_column(name, column)
         return table if kept is None else table.filter(to_arrow(kept))
@@ -71,8 +71,9 @@ class _Pandas(Frame):
         import pandas as pd
 
         arrays = {name: _writable(column) for name, column in added.items()}
+        again = [name for name in added if name in self.table.columns]
         new = pd.DataFrame(arrays, index=self.table.index, copy=False)
-        table = pd.concat([self.table, new], axis=1)
+        table = pd.concat([self.table.drop(columns=again) if again else self.table, new], axis=1)
         table.attrs = self.table.attrs
         return table if kept is None else table[kept]
 
@@ -95,7 +96,8 @@ class _Polars(Frame):
     def extended(self, added: dict[str, pa.Array], kept: Numbers | None) -> Any:
         import polars as pl
 
-        table = self.table.hstack([pl.Series(name, column) for name, column in added.items()])
+        table = self.table.drop(*added, strict=False)
+        table = table.hstack([pl.Series(name, column) for name, column in added.items()])
         return table if kept is None else table.filter(pl.Series(kept))
 
 

@@ -9,22 +9,15 @@ from typing import Any, NamedTuple
 from ewabeam.decay import DECAY_OPTIONS, Decay, as_number, parse_decay
 from ewabeam.durations import UNIT_NANOS
 from ewabeam.errors import UsageError, unknown
+from ewabeam.keywords import Keywords
 
 DECAYING_STATS = ("ewa", "raw", "var", "std", "error", "zscore")
 STATS = (*DECAYING_STATS, "mean", "count", "sma")
 DEFAULT_STATS = ("ewa", "mean", "count")
 MAX_WINDOW = 1_000_000
 COLUMN_OPTIONS = ("key", "value", "time")
-AVERAGE_OPTIONS = (
-    *DECAY_OPTIONS,
-    "stats",
-    "start",
-    "window",
-    "min_count",
-    "decay_missing",
-    "duplicates",
-)
-_ALL_OPTIONS = (*COLUMN_OPTIONS, "time_unit", *AVERAGE_OPTIONS)
+_ALL_OPTIONS = tuple(Keywords.__annotations__)
+AVERAGE_OPTIONS = tuple(name for name in _ALL_OPTIONS if name not in (*COLUMN_OPTIONS, "time_unit"))
 
 
 def is_hidden(column: str) -> bool:
@@ -88,6 +81,9 @@ class Options:
             plain.setdefault(decay.option, []).append(decay.text)
         return {name: list(x) if isinstance(x, tuple) else x for name, x in plain.items()}
 
+    def changed(self, **given: Any) -> "Options":
+        return Options.of(**self.arguments() | given)
+
     def differences(self, other: "Options") -> list[str]:
         """Each option that keeps a state made with `self` from going on under `other`."""
         mine, theirs = self._identity(), other._identity()
@@ -111,6 +107,15 @@ class Options:
     @property
     def alpha_column(self) -> tuple[str, ...]:
         return tuple(decay.column for decay in self.decays if decay.column)
+
+    @property
+    def further_inputs(self) -> tuple[str, ...]:
+        """The columns of numbers that the fold reads beside the values."""
+        return self.alpha_column
+
+    @cached_property
+    def numeric_inputs(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys((*self.value, *self.further_inputs)))
 
     @property
     def decays_with_time(self) -> bool:

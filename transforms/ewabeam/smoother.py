@@ -1,18 +1,21 @@
 """Averages for a table in memory, with no pipeline."""
 
+import copy
 import os
-from contextlib import closing, suppress
-from typing import Any, TypeVar
+import threading
+from contextlib import ExitStack, closing, suppress
+from typing import Annotated, Any, Literal, TypeAlias, TypeVar, Unpack
 
 import numpy as np
 import pyarrow as pa
 
-from ewabeam.core.arrays import Numbers, one_array, to_arrow, to_numpy
+from ewabeam.core.arrays import one_array, to_arrow, to_numpy
 from ewabeam.core.columns import (
     KEY,
     LATE,
     TIME,
     check_names,
+    late_column,
     readings,
     settled,
     unfit_rows,
@@ -24,14 +27,21 @@ from ewabeam.core.series import SeriesTable, Stats, stat_columns
 from ewabeam.core.threads import map_ahead
 from ewabeam.errors import DataError, UsageError
 from ewabeam.frames import frame_of
+from ewabeam.keywords import Keywords, spelled_out
 from ewabeam.options import Options
 
 Table = TypeVar("Table")
+Late: TypeAlias = Annotated[
+    Literal["error", "mark"],
+    "A row older than its key's last folded one makes the update fail and change nothing, "
+    "or gets null stats and true in a column `late`.",
+]
 _CHUNK_ROWS = 1 << 18
 _PAGE_WORDS = 512
 
 
-def smooth(table: Table, **options: Any) -> Table:
+@spelled_out
+def smooth(table: Table, **options: Unpack[Keywords]) -> Table:
     """Add each key's averages to a pyarrow, pandas or Polars table.
 
     Rows are folded in `time` order (row order without it) and come back in the order given.
@@ -46,19 +56,27 @@ def smooth(table: Table, **options: Any) -> Table:
 class Smoother:
     """`smooth` that can go on: any series of updates gives the bits of one call over all rows.
 
-    A row older than its key's last folded row is late. By default the update is then refused and
-    changes nothing; with `late="mark"` such rows get null stats and true in a `late` column.
+    Threads may share one. Their updates take turns.
     """
 
-    def __init__(self, *, late: str = "error", **options: Any) -> None:
+    @spelled_out
+    def __init__(self, *, late: Late = "error", **options: Unpack[Keywords]) -> None:
+        """Begin with no key."""
         if late not in ("error", "mark"):
             raise UsageError(f"late={late!r} must be error or mark")
-        self._late = late
+        self._late, self._turn = late, threading.Lock()
         self._series = SeriesTable(Options.of(**options))
         self._series.options.check_has_time()
 
+    def __getstate__(self) -> dict[str, Any]:
+        with self._turn:
+            return {"_late": self._late, "_series": copy.deepcopy(self._series)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _turn=threading.Lock())
+
     @classmethod
-    def load(cls, path: str | os.PathLike[str], *, late: str = "error") -> "Smoother":
+    def load(cls, path: str | os.PathLike[str], *, late: Late = "error") -> "Smoother":
         """Go on from a state folder that `save` or a job wrote, with the options that it holds."""
         from ewabeam.state.store import load_series
 
@@ -70,24 +88,25 @@ class Smoother:
         """Write every key's state and the options to the folder `path`."""
         from ewabeam.state.store import save_series
 
-        save_series(path, self._series)
+        with self._turn:
+            save_series(path, self._series)
 
     def update(self, table: Table) -> Table:
         """Fold more rows, and return them with their stats."""
         frame = frame_of(table)
-        options = self._series.options
-        if not len(self._series) and (full := settled(options, frame.numeric_columns())) != options:
-            options, self._series = full, SeriesTable(full)
-        check_names(frame.names(), options, [LATE] * (self._late == "mark"))
-        time = [options.time] if options.time else []
-        names = [*options.key, *options.value, *options.alpha_column, *time]
-        stats = self._fold(frame.select(list(dict.fromkeys(names))))
-        added = dict(
-            zip((o.name for o in options.outputs), stat_columns(options, stats), strict=True)
-        )
+        with self._turn:
+            options = self._series.options
+            if not len(self._series):
+                options = settled(options, frame.numeric_columns())
+                self._series = SeriesTable(options)
+            check_names(frame.names(), options)
+            needed = {*options.key, *options.numeric_inputs, options.time}
+            stats = self._fold(frame.select([name for name in frame.names() if name in needed]))
+        names = (output.name for output in options.outputs)
+        added = dict(zip(names, stat_columns(options, stats), strict=True))
         if self._late == "mark":
-            none = np.zeros(stats.numbers.shape[1], np.bool_)
-            added[LATE] = to_arrow(none if stats.late is None else stats.late)
+            late = np.zeros(stats.numbers.shape[1], np.bool_) if stats.late is None else stats.late
+            added.update([late_column(frame.select([LATE] * (LATE in frame.names())), late)])
         result: Table = frame.extended(added, None if stats.dropped is None else ~stats.dropped)
         return result
 
@@ -95,29 +114,25 @@ class Smoother:
         series, time = self._series, self._series.options.time
         if time and not pa.types.is_temporal(table[time].type):
             table = with_time(table, series.options)  # how to read these is settled over all rows
-        if len(table) > max(2 * _CHUNK_ROWS, len(series)):
-            before, stats = series.records.copy(), None
-            try:
-                stats = self._fold_hopefully(table)
-            finally:
-                if stats is None:
-                    series.restore(before)
-            if stats is not None:
-                return stats
-        batch = self._checked(table)
+        if len(table) > max(2 * _CHUNK_ROWS, len(series)) and (stats := self._fold_as_given(table)):
+            return stats
+        batch, known = self._checked(table), len(series)
         starts = range(0, max(len(table), 1), _CHUNK_ROWS)
         slots = np.concatenate([series.slots(table.slice(start, _CHUNK_ROWS)) for start in starts])
-        if time is None:
-            return series.fold_slots(slots, batch)
-        times = to_numpy(batch.column(TIME), np.int64)
-        if series.in_order(slots, times):
+        if time is None or series.in_order(slots, times := to_numpy(batch[TIME], np.int64)):
             return series.fold_slots(slots, batch)
         if self._late == "error" and (late := times < series.records[:, 0][slots]).any():
+            series.restore(series.records[:known].copy())
             raise DataError(
                 f"row {late.argmax()} is older than its key's last folded row ({late.sum()} such "
                 "in all), so nothing was folded; late='mark' keeps them with null stats"
             )
-        return self._fold_sorted(slots, batch, time_order(times))
+        order = time_order(times)
+        stats = series.fold_slots(slots[order], batch.take(to_arrow(order)))
+        places = np.empty_like(order)
+        places[order] = np.arange(len(order))
+        late_rows, dropped = (None if mask is None else mask[places] for mask in stats[1:3])
+        return Stats(stats.numbers.take(places, axis=1), late_rows, dropped, stats.ties)
 
     def _checked(self, table: pa.Table) -> pa.RecordBatch:
         """The times, and the readings as floats, so that nothing can fail once folding begins."""
@@ -125,36 +140,31 @@ class Smoother:
         table = with_time(table, options)
         for reason, mask in unfit_rows(table, options).items():
             raise DataError(f"row {mask.argmax()} cannot be folded: {reason}")
-        columns = {n: to_arrow(readings(table, n)) for n in (*options.value, *options.alpha_column)}
+        columns = {name: to_arrow(readings(table, name)) for name in options.numeric_inputs}
         return pa.record_batch(columns | ({TIME: one_array(table[TIME])} if options.time else {}))
 
-    def _fold_hopefully(self, table: pa.Table) -> Stats | None:
-        """Fold each chunk while threads prepare the next. None at a row that is unfit or late."""
+    def _fold_as_given(self, table: pa.Table) -> Stats | None:
+        """Fold each chunk while threads prepare the next. At an unfit or late row, undo it all."""
         series, numbers = self._series, self._series.room_for(len(table))
-        dropped, ties = np.zeros(len(table), np.bool_), 0
+        before, dropped = series.records.copy(), np.zeros(len(table), np.bool_)
 
-        def prepared(start: int) -> tuple[int, pa.RecordBatch]:
-            chunk = table.slice(start, _CHUNK_ROWS)
+        def prepared(start: int) -> tuple[slice, pa.RecordBatch]:
+            chunk, rows = table.slice(start, _CHUNK_ROWS), slice(start, start + _CHUNK_ROWS)
             batch, keys = self._checked(chunk), key_bytes(chunk, series.options.key)
-            numbers[:, start : start + len(chunk) : _PAGE_WORDS] = 0  # a page's first use is slow
+            numbers[:, rows][:, ::_PAGE_WORDS] = 0  # a page's first use is slow
             few = len(series) < _CHUNK_ROWS // 4
-            return start, batch.append_column(KEY, coded(keys) if few else keys)
+            return rows, batch.append_column(KEY, coded(keys) if few else keys)
 
         starts, threads = range(0, len(table), _CHUNK_ROWS), min(max(pa.cpu_count() - 1, 2), 4)
-        with suppress(DataError), closing(map_ahead(prepared, starts, threads, threads)) as chunks:
-            for start, batch in chunks:
-                stats = series.fold_slots(series.slots(batch), batch, numbers, start)
-                if stats.late is not None:
-                    return None
-                if stats.dropped is not None:
-                    dropped[start : start + len(batch)] = stats.dropped
-                ties += stats.ties
-            return Stats(numbers, None, dropped if dropped.any() else None, ties)
+        with suppress(DataError), ExitStack() as undo:
+            undo.callback(series.restore, before)
+            with closing(map_ahead(prepared, starts, threads, threads)) as chunks:
+                for rows, batch in chunks:
+                    stats = series.fold_slots(series.slots(batch), batch, numbers[:, rows])
+                    if stats.late is not None:
+                        return None
+                    if stats.dropped is not None:
+                        dropped[rows] = stats.dropped
+            undo.pop_all()
+            return Stats(numbers, None, dropped if dropped.any() else None, 0)
         return None
-
-    def _fold_sorted(self, slots: Numbers, batch: pa.RecordBatch, order: Numbers) -> Stats:
-        stats = self._series.fold_slots(slots[order], batch.take(to_arrow(order)))
-        places = np.empty_like(order)
-        places[order] = np.arange(len(order))
-        late, dropped = (None if mask is None else mask[places] for mask in stats[1:3])
-        return Stats(stats.numbers.take(places, axis=1), late, dropped, stats.ties)

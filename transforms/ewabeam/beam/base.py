@@ -4,17 +4,16 @@ import copy
 import os
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import Any, NamedTuple, Self
+from typing import Annotated, Any, NamedTuple, Self, TypeAlias, Unpack
 
 import apache_beam as beam
 import numpy as np
 import pyarrow as pa
-from apache_beam.io import iobase
-from apache_beam.runners.common import DoFnSignature
 from apache_beam.transforms.util import ReshufflePerKey
 from apache_beam.utils.timestamp import MIN_TIMESTAMP
 
 from ewabeam.beam.coders import BUCKETED, Parcel
+from ewabeam.beam.compat import is_in_process, needs_own_stage
 from ewabeam.beam.fold import MILLISECOND, FoldBuckets, count
 from ewabeam.core.arrays import Numbers, to_arrow
 from ewabeam.core.columns import ORDER, TIME, with_time
@@ -23,12 +22,12 @@ from ewabeam.core.ordering import taken, time_order
 from ewabeam.core.series import Folded
 from ewabeam.durations import parse_duration
 from ewabeam.errors import DataError, UsageError
+from ewabeam.keywords import Duration, Keywords, spelled_out
 from ewabeam.options import Options
 
+Folder: TypeAlias = str | os.PathLike[str]
 REJECTS = "rejects"
 CLUSTER_BUCKETS = 64
-_FN_API_RUNNERS = ("FnApiRunner", "SwitchingDirectRunner")  # the second may fall back on the first
-_ONE_WORKER_RUNNERS = (*_FN_API_RUNNERS, "BundleBasedDirectRunner")
 _LAST_MILLISECOND = 2**63 // 10**6
 
 
@@ -38,16 +37,18 @@ class WithRejects(NamedTuple):
 
 
 class SmoothingTransform(beam.PTransform):
+    @spelled_out
     def __init__(
         self,
         *,
-        order: str | None = None,
-        release: object = "1s",
-        per_window: bool = False,
-        initial_state: str | os.PathLike[str] | None = None,
-        buckets: int | None = None,
-        **options: Any,
+        order: Annotated[str | None, "An integer column that orders a key's tied rows."] = None,
+        release: Annotated[Duration, "Unbounded input is folded at each multiple of this."] = "1s",
+        per_window: Annotated[bool, "Start every average again in each window."] = False,
+        initial_state: Annotated[Folder | None, "A state folder to go on from."] = None,
+        buckets: Annotated[int | None, "How many Beam keys the keys are hashed into."] = None,
+        **options: Unpack[Keywords],
     ) -> None:
+        """Check the options, before any pipeline runs."""
         super().__init__()
         self._options = Options.of(**options)
         self._release_nanos = parse_duration(release, "release")
@@ -58,6 +59,10 @@ class SmoothingTransform(beam.PTransform):
         self._order, self._per_window, self._buckets = order, per_window, buckets
         self._initial_state = initial_state
         self._keeps_rejects = False
+        self._check()
+
+    def _check(self) -> None:
+        """Refuse what this kind of transform cannot take."""
 
     def with_rejects(self) -> Self:
         """Give (results, rejects), where an element that cannot be folded would fail the job."""
@@ -65,8 +70,17 @@ class SmoothingTransform(beam.PTransform):
         twin._keeps_rejects = True
         return twin
 
+    def display_data(self) -> dict[str, str]:
+        own = {"order": self._order, "buckets": self._buckets, "initial_state": self._initial_state}
+        own |= {"release": f"{self._release_nanos // 10**6}ms", "per_window": self._per_window}
+        return {
+            name: ",".join(setting) if isinstance(setting, list) else str(setting)
+            for name, setting in (self._options.arguments() | own).items()
+            if setting not in (None, [])
+        }
+
     def _bucket_count(self, pcoll: beam.PCollection) -> int:
-        return self._buckets or (1 if _runner(pcoll) in _ONE_WORKER_RUNNERS else CLUSTER_BUCKETS)
+        return self._buckets or (1 if is_in_process(pcoll.pipeline) else CLUSTER_BUCKETS)
 
     def _through_fold(
         self, pcoll: beam.PCollection, options: Options, gather: beam.DoFn, emit: beam.PTransform
@@ -83,12 +97,11 @@ class SmoothingTransform(beam.PTransform):
         batches.element_type = BUCKETED
         # Beam's tagged outputs forget that their input is unbounded.
         batches.is_bounded = gathered[REJECTS].is_bounded = pcoll.is_bounded
-        if pcoll.is_bounded and _runner(pcoll) in _FN_API_RUNNERS and _may_defer(pcoll):
-            # Behind a splittable DoFn that defers, this runner would end the window many times.
+        if pcoll.is_bounded and needs_own_stage(pcoll.pipeline):
             batches |= "Await all" >> ReshufflePerKey()
             batches.element_type = BUCKETED
         cell = None if pcoll.is_bounded else self._release_nanos // 1000
-        dofn = FoldBuckets(options, seed, cell, in_memory=_runner(pcoll) in _ONE_WORKER_RUNNERS)
+        dofn = FoldBuckets(options, seed, cell, in_memory=is_in_process(pcoll.pipeline))
         fold = beam.ParDo(dofn).with_output_types(Folded)
         results = batches | "Fold" >> fold | "Emit" >> emit
         return WithRejects(results, gathered[REJECTS]) if self._keeps_rejects else results
@@ -104,30 +117,9 @@ class SmoothingTransform(beam.PTransform):
             )
 
 
-def _runner(pcoll: beam.PCollection) -> str:
-    return type(pcoll.pipeline.runner).__name__
-
-
-def _may_defer(pcoll: beam.PCollection) -> bool:
-    """Whether a splittable DoFn feeds `pcoll`, other than the one that reads Beam's files."""
-    producers, seen = [pcoll.producer], set()
-    while producers:
-        if (producer := producers.pop()) is not None and producer not in seen:
-            seen.add(producer)
-            fn = getattr(producer.transform, "dofn", None)
-            if (
-                fn
-                and type(fn).__module__ != iobase.__name__
-                and DoFnSignature(fn).is_splittable_dofn()
-            ):
-                return True
-            producers += [given.producer for given in producer.inputs]
-    return False
-
-
 def timed_options(options: Options) -> Options:
     """The options with Beam's timestamp as the time, where they name no column."""
-    return options if options.time else Options.of(**options.arguments() | {"time": TIME})
+    return options if options.time else options.changed(time=TIME)
 
 
 def with_time_and_order(

@@ -19,7 +19,7 @@ from ewabeam.beam.base import (
 )
 from ewabeam.beam.fold import STAMP, stamps
 from ewabeam.core.arrays import concat, from_bytes, to_arrow
-from ewabeam.core.columns import LATE, TIME, check_names, readings, unfit_rows, visible
+from ewabeam.core.columns import TIME, check_names, readings, unfit_rows, visible, without
 from ewabeam.core.series import Folded
 from ewabeam.errors import DataError, UsageError, unknown
 from ewabeam.options import Options
@@ -32,8 +32,7 @@ class SmoothBatches(SmoothingTransform):
     rows came in. Rejects are batches of the input's columns and a `reason`.
     """
 
-    def __init__(self, **options: Any) -> None:
-        super().__init__(**options)
+    def _check(self) -> None:
         if self._options.value in ((), ("*",)):
             raise UsageError("SmoothBatches needs value, the names of the columns to average")
 
@@ -57,28 +56,26 @@ class _Split(beam.DoFn):
 
     def _split(self, batch: pa.RecordBatch, stamp: int) -> Iterator[Any]:
         options, names = self._options, batch.schema.names
-        check_names([*names, TIME] if options.time == TIME else names, options, [LATE])
+        check_names([*names, TIME] if options.time == TIME else names, options)
         if self._order and self._order not in names:
             raise unknown("column", self._order, names)
-        for name in options.value:
+        for name in options.numeric_inputs:
             readings(batch[:0], name)  # a wrong type fails here, not after the wait
         if STAMP not in names:
             batch = batch.append_column(STAMP, to_arrow(np.full(len(batch), stamp)))
         batch = with_time_and_order(batch, options, stamps(batch), self._order)
-        fit = np.ones(len(batch), np.bool_)
-        for reason, unfit in unfit_rows(batch, options).items():
-            if len(rows := visible(batch.filter(to_arrow(unfit & fit)))):
-                note_rejects(len(rows), rows[:1].to_pylist()[0], reason, self._keeps_rejects)
-                reasons = from_bytes([reason.encode()] * len(rows)).cast(pa.string())
-                yield beam.pvalue.TaggedOutput(REJECTS, rows.append_column("reason", reasons))
-            fit &= ~unfit
-        batch = batch if fit.all() else batch.filter(to_arrow(fit))
-        yield from by_bucket(batch, options, self._buckets)
+        unfit = unfit_rows(batch, options)
+        for reason, mask in unfit.items():
+            rows = visible(batch.filter(to_arrow(mask)))
+            note_rejects(len(rows), rows[:1].to_pylist()[0], reason, self._keeps_rejects)
+            reasons = from_bytes([reason.encode()] * len(rows)).cast(pa.string())
+            yield beam.pvalue.TaggedOutput(REJECTS, rows.append_column("reason", reasons))
+        yield from by_bucket(without(batch, unfit), options, self._buckets)
 
 
 class _Restamp(beam.DoFn):
     def process(self, folded: Folded, window: Any = beam.DoFn.WindowParam) -> Iterator[Any]:
-        batch = folded.with_late(LATE)
+        batch = folded.marked()
         for stamp, rows in groups(batch, stamps(batch)):
             # A copy, since Beam would pickle a slice with all that it was cut from.
             yield windowed_value.create(concat([visible(rows)]), stamp, (window,))

@@ -19,9 +19,9 @@ from ewabeam.beam.base import (
     with_time_and_order,
 )
 from ewabeam.beam.fold import STAMP, stamps
-from ewabeam.beam.shapes import CARRIED, Pairs, Rows
+from ewabeam.beam.shapes import CARRIED, Shape, shape_of
 from ewabeam.core.arrays import Numbers, from_bytes, to_arrow
-from ewabeam.core.columns import KEY, LATE, unfit_rows
+from ewabeam.core.columns import KEY, unfit_rows, without
 from ewabeam.core.keys import key_bytes
 from ewabeam.core.series import Folded
 from ewabeam.errors import UsageError
@@ -35,26 +35,21 @@ class Rejected(NamedTuple):
 
 
 class Smooth(SmoothingTransform):
-    """Each key's averages, for (key, value) pairs or, with column names, for rows with a schema.
+    """Each key's averages, for (key, value) pairs or, with column names, for rows or dicts.
 
-    A pair becomes (key, result), whose result has `time`, `value`, `late` and the stats. A row
-    gains `<value>_<stat>` fields and `late`. Rejects have the fields `element` and `reason`.
+    A pair becomes (key, result), whose result has `time`, `value`, `late` and the stats. A row or
+    dict gains `<value>_<stat>` fields and `late`. Rejects have the fields `element` and `reason`.
     """
 
     def expand(self, pcoll: beam.PCollection) -> Any:
-        options = self._options
-        shape: Pairs | Rows
-        if options.key or options.value or options.time or self._order:
-            shape = Rows(options, pcoll.element_type, self._order)
-        else:
-            shape = Pairs(options, pcoll.element_type)
+        shape = shape_of(self._options, pcoll.element_type, self._order)
         gather = _Gather(shape, self._order, self._bucket_count(pcoll), self._keeps_rejects)
         emit = beam.ParDo(_Scatter(shape)).with_output_types(shape.output_type)
         return self._through_fold(pcoll, shape.options, gather, emit)
 
 
 class _Gather(beam.DoFn):
-    def __init__(self, shape: Pairs | Rows, order: str | None, buckets: int, keeps_rejects: bool):
+    def __init__(self, shape: Shape, order: str | None, buckets: int, keeps_rejects: bool):
         self._shape, self._order = shape, order
         self._buckets, self._keeps_rejects = buckets, keeps_rejects
 
@@ -99,12 +94,11 @@ class _Gather(beam.DoFn):
                 for half in (slice(len(held) // 2), slice(len(held) // 2, None)):
                     yield from self._batches(held[half], micros[half], windows)
             return
-        fit = np.ones(len(batch), np.bool_)
-        for reason, unfit in unfit_rows(batch, options).items():
-            for row in np.flatnonzero(unfit & fit):
+        unfit = unfit_rows(batch, options)
+        for reason, mask in unfit.items():
+            for row in np.flatnonzero(mask):
                 yield self._reject(held[row], micros[row], windows, reason)
-            fit &= ~unfit
-        for pair in by_bucket(batch.filter(to_arrow(fit)), options, self._buckets):
+        for pair in by_bucket(without(batch, unfit), options, self._buckets):
             yield windowed_value.create(pair, int(stamps(pair[1].batch).min()), windows)
 
     def _to_batch(self, held: list[Any], micros: Numbers) -> pa.RecordBatch:
@@ -116,10 +110,10 @@ class _Gather(beam.DoFn):
             KEY: _key_column(keys, len(held)),
         }
         for name, column in columns.items():
-            is_number = name in options.value or name in options.alpha_column
+            is_number = name in options.numeric_inputs
             arrays[name] = _float_column(column) if is_number else _typed_column(column)
         batch = with_time_and_order(pa.record_batch(arrays), options, micros, self._order)
-        return batch.drop_columns(list(columns.keys() - {*options.value, *options.alpha_column}))
+        return batch.drop_columns(list(columns.keys() - {*options.numeric_inputs}))
 
     def _reject(self, element: Any, micros: int, windows: tuple[Any], reason: str) -> Any:
         note_rejects(1, element, reason, self._keeps_rejects)
@@ -150,14 +144,15 @@ def _key_column(columns: list[Sequence[Any]], rows: int) -> pa.Array:
 
 
 class _Scatter(beam.DoFn):
-    def __init__(self, shape: Pairs | Rows) -> None:
+    def __init__(self, shape: Shape) -> None:
         self._shape = shape
 
     def process(self, folded: Folded, window: Any = beam.DoFn.WindowParam) -> Iterator[Any]:
-        whole = folded.with_late(LATE)
-        for start in range(0, len(whole), _GATHERED_ROWS):
-            batch = whole[start : start + _GATHERED_ROWS]
-            results = self._shape.results(batch)
+        flags = folded.late_flags()
+        for start in range(0, len(flags), _GATHERED_ROWS):
+            rows = slice(start, start + _GATHERED_ROWS)
+            batch = folded.batch[rows]
+            results = self._shape.results(batch, flags[rows].tolist())
             yield from map(
                 windowed_value.create, results, stamps(batch).tolist(), repeat((window,))
             )

@@ -16,7 +16,7 @@ from apache_beam.transforms.timeutil import TimeDomain
 from apache_beam.utils.timestamp import Timestamp
 
 from ewabeam.beam.coders import BatchCoder, Parcel, RecordsCoder
-from ewabeam.beam.timers import cell_spans, set_holding
+from ewabeam.beam.compat import set_holding
 from ewabeam.core.arrays import Numbers, concat, to_numpy
 from ewabeam.core.columns import ORDER
 from ewabeam.core.ordering import merged_batches, sorted_batches, taken, time_order
@@ -27,6 +27,7 @@ from ewabeam.options import Options
 STAMP = "__stamp__"  # each row's Beam timestamp in microseconds, which decides its release
 MILLISECOND = 1000
 FINAL = "final"
+_TIMERS_PER_BATCH = 16
 
 _RECORDS = userstate.ReadModifyWriteStateSpec("records", RecordsCoder())
 _WAITING = userstate.BagStateSpec("waiting", BatchCoder())
@@ -127,7 +128,7 @@ class FoldBuckets(beam.DoFn):
     def _sorted(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         """Beam keeps no order of arrival, so ties go by source order and then by value."""
         sort = merged_batches if self._in_memory else sorted_batches
-        return sort(batches, (ORDER, *self._options.value, *self._options.alpha_column))
+        return sort(batches, (ORDER, *self._options.numeric_inputs))
 
     def _fold(self, batches: Iterable[pa.RecordBatch], records: Any) -> Iterator[Folded]:
         table = records.read()
@@ -149,3 +150,18 @@ def stamps(batch: pa.RecordBatch) -> Numbers:
 
 def by_stamp(batch: pa.RecordBatch) -> pa.RecordBatch:
     return taken(batch, time_order(stamps(batch)))
+
+
+def cell_spans(cells: Numbers) -> Iterator[tuple[int, int]]:
+    """The first and last cell of each stretch that shares a timer.
+
+    Each cell has its own, unless a backlog brings so many at once that timers would cost more
+    than the fold. Stretches follow a grid, so a stray row far ahead keeps no other row waiting
+    for itself.
+    """
+    cells = np.unique(cells)
+    shift = 0
+    while len(starts := np.flatnonzero(np.diff(cells >> shift)) + 1) >= _TIMERS_PER_BATCH:
+        shift += 1
+    firsts, lasts = cells[np.append(0, starts)], cells[np.append(starts - 1, -1)]
+    return zip(firsts.tolist(), lasts.tolist(), strict=True)

@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike, NDArray
 from ewabeam.errors import DataError
 
 Numbers: TypeAlias = NDArray[Any]
+_NO_EDGES = np.zeros(1, np.int64)
 
 
 def view(buffer: pa.Buffer | None, dtype: DTypeLike, start: int = 0, count: int = -1) -> Numbers:
@@ -24,6 +25,13 @@ def to_numpy(array: pa.Array, dtype: DTypeLike | None = None) -> Numbers:
         letter = "f" if pa.types.is_floating(kind) else "i"
         dtype = f"{'u' if pa.types.is_unsigned_integer(kind) else letter}{kind.byte_width}"
     return view(array.buffers()[1], dtype, array.offset, len(array))
+
+
+def read_only(numbers: Numbers) -> Numbers:
+    """Arrow's memory is often so, and Numba would compile a kernel once for each kind."""
+    numbers = numbers.view()
+    numbers.setflags(write=False)
+    return numbers
 
 
 def as_type(array: pa.Array, kind: pa.DataType) -> pa.Array:
@@ -55,9 +63,8 @@ def binary_parts(array: pa.Array) -> tuple[Numbers, Numbers]:
     if array.type != pa.large_string():
         array = as_type(array, pa.large_binary())
     _, offsets, data = array.buffers()
-    if not len(array):
-        return np.zeros(1, np.int64), view(None, np.uint8)
-    return view(offsets, np.int64, array.offset, len(array) + 1), view(data, np.uint8)
+    edges = view(offsets, np.int64, array.offset, len(array) + 1) if len(array) else _NO_EDGES
+    return read_only(edges), read_only(view(data, np.uint8))
 
 
 def from_parts(offsets: Numbers, data: Numbers | bytes | bytearray) -> pa.Array:

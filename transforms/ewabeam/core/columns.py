@@ -1,6 +1,6 @@
 """From a user's columns to the plain numbers that the kernel folds."""
 
-from collections.abc import Sequence
+from itertools import combinations
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +15,7 @@ KEY = "__key__"  # each key as bytes; takes the place of the key columns
 TIME = "__time__"  # int64 nanoseconds since 1970, UTC; takes the place of the time column
 ORDER = "__order__"  # int64 source order, for rows that may be reordered on the way
 LATE = "late"
+OTHER_LATE = "ewabeam_late"  # where the input's own `late` is no flag
 
 NEVER = -(2**63)  # the last time of a key that has no row yet
 TIME_RANGE = "the years 1678 to 2261"
@@ -33,15 +34,15 @@ def is_text(kind: pa.DataType) -> bool:
     return kind in (pa.string(), pa.large_string(), pa.string_view())
 
 
-def check_names(names: list[str], options: Options, also_added: Sequence[str] = ()) -> None:
+def check_names(names: list[str], options: Options) -> None:
     """Refuse columns that lack what `options` names, or already hold what it would add."""
     time = () if TIME in names or options.time is None else (options.time,)
-    for name in (*options.key, *options.value, *options.alpha_column, *time):
+    for name in (*options.key, *options.numeric_inputs, *time):
         if name not in names:
             raise unknown("column", name, [name for name in names if not is_hidden(name)])
         if names.count(name) > 1:
             raise DataError(f"two columns are named {name!r}")
-    for name in (*(output.name for output in options.outputs), *also_added):
+    for name in (output.name for output in options.outputs):
         if name in names:
             raise UsageError(f"the input already has a column {name!r}; rename or drop it")
 
@@ -50,13 +51,13 @@ def settled(options: Options, numeric: dict[str, bool]) -> Options:
     """Fill in what was left to the data. `numeric` says of each numeric column if it is float."""
     changes: dict[str, object] = {}
     if options.value in ((), ("*",)):
-        taken = {*options.key, options.time, *options.alpha_column}
+        taken = {*options.key, options.time, *options.further_inputs}
         changes["value"] = values = [name for name in numeric if name not in taken]
         if not values or (len(values) > 1 and not options.value):
             raise UsageError(f"name the column to average with value; the numeric ones: {values}")
     if numeric.get(options.time or "") and not (options.time_unit or options.decays_with_time):
         changes["time_unit"] = "s"  # only the order matters, and this keeps nine decimals
-    return Options.of(**options.arguments() | changes) if changes else options
+    return options.changed(**changes) if changes else options
 
 
 def readings(batch: pa.RecordBatch | pa.Table, name: str) -> Numbers:
@@ -147,7 +148,7 @@ def null_rows(column: pa.Array | pa.ChunkedArray) -> Numbers | None:
 
 
 def unfit_rows(batch: pa.RecordBatch | pa.Table, options: Options) -> dict[str, Numbers]:
-    """The rows that cannot be folded, as a mask for each reason. `batch` has TIME if any time."""
+    """The rows that cannot be folded, as a mask for each reason, with a row in one at most."""
     masks = {}
     needed = {
         name: f"its key {name!r} is null" for name in options.key if name in batch.schema.names
@@ -161,7 +162,22 @@ def unfit_rows(batch: pa.RecordBatch | pa.Table, options: Options) -> dict[str, 
         alphas = readings(batch, name)
         present = np.any([np.isfinite(readings(batch, value)) for value in options.value], axis=0)
         masks[f"its alpha {name!r} is not in [0, 1]"] = present & ~((alphas >= 0) & (alphas <= 1))
+    for first, second in combinations(masks.values(), 2):
+        second &= ~first
     return {reason: mask for reason, mask in masks.items() if mask.any()}
+
+
+def without(batch: pa.RecordBatch, unfit: dict[str, Numbers]) -> pa.RecordBatch:
+    return batch.filter(to_arrow(~np.any(list(unfit.values()), axis=0))) if unfit else batch
+
+
+def late_column(rows: pa.RecordBatch | pa.Table, late: Numbers) -> tuple[str, pa.Array]:
+    """The name and the flags of the column that marks late rows, and keeps an earlier step's."""
+    if LATE not in rows.schema.names:
+        return LATE, to_arrow(late)
+    if rows[LATE].type != pa.bool_():
+        return OTHER_LATE, to_arrow(late)
+    return LATE, pc.or_kleene(one_array(rows[LATE]), to_arrow(late))
 
 
 def with_time(batch: pa.RecordBatch | pa.Table, options: Options) -> pa.RecordBatch | pa.Table:

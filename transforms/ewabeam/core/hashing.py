@@ -91,7 +91,7 @@ def _first_look(
         row, place = np.uint64(start) + i, notes[i, 0]
         length = np.uint64(offsets[row + _ONE] - offsets[row])
         found = _matches(table, place, notes[i, 1], notes[i, 2], length) & (length <= 16)
-        slots[row] = table[place, 2] - _ONE  # the low half
+        slots[row] = np.int32(table[place, 2] - _ONE)  # the low half
         notes[unsettled, 3] = i
         unsettled += np.uint64(not found)
     return _signed(unsettled)
@@ -140,7 +140,7 @@ def find_slots(
                 known_offsets[known] = stored + end - start
                 table[place, 0], table[place, 1] = first, second
                 table[place, 2] = length << _HALF | np.uint64(known)
-            slots[row] = table[place, 2] - _ONE
+            slots[row] = np.int32(table[place, 2] - _ONE)
     return len(slots), known
 
 

@@ -1,7 +1,7 @@
 """The state of many series, and the one way to fold rows into it."""
 
 from collections.abc import Callable, Iterable
-from functools import partial
+from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -9,7 +9,8 @@ import pyarrow as pa
 
 from ewabeam.core import kernel
 from ewabeam.core.arrays import Numbers, empty, from_bytes, nans, to_arrow, to_numpy
-from ewabeam.core.columns import NEVER, readings, time_column
+from ewabeam.core.columns import NEVER, late_column, readings, time_column
+from ewabeam.core.fold import Rows, fold_rows
 from ewabeam.core.keys import KeyIndex, key_bytes, key_parts
 from ewabeam.core.ordering import is_sorted
 from ewabeam.core.plan import plan_for
@@ -27,10 +28,17 @@ class Folded(NamedTuple):
     ties: int  # rows at the same time as their key's row before
     duplicates: int  # the ties that were dropped
 
+    def late_flags(self) -> Numbers:
+        return np.zeros(len(self.batch), np.bool_) if self.late is None else self.late
+
     def with_late(self, name: str) -> pa.RecordBatch:
-        """The batch with one more column, true for the late rows."""
-        late = np.zeros(len(self.batch), np.bool_) if self.late is None else self.late
-        return self.batch.append_column(name, to_arrow(late))
+        return self.batch.append_column(name, to_arrow(self.late_flags()))
+
+    def marked(self) -> pa.RecordBatch:
+        """The batch with the user's `late` column last."""
+        name, flags = late_column(self.batch, self.late_flags())
+        others = [i for i, other in enumerate(self.batch.schema.names) if other != name]
+        return self.batch.select(others).append_column(name, flags)
 
 
 class Stats(NamedTuple):
@@ -67,9 +75,8 @@ class SeriesTable:
     def __init__(self, options: Options, seed: Seed | None = None) -> None:
         self.options = options
         self.seed = seed
-        self._plan = plan_for(options)
         self._index = KeyIndex()
-        self._records = np.empty((0, len(self._plan.blank)), np.int64)
+        self._records = np.empty((0, len(plan_for(options).blank)), np.int64)
 
     def __len__(self) -> int:
         return len(self._index)
@@ -110,21 +117,20 @@ class SeriesTable:
         return Folded(batch.filter(to_arrow(kept)), late, stats.ties, stats.ties)
 
     def fold_slots(
-        self, slots: Numbers, batch: pa.RecordBatch, out: Numbers | None = None, first: int = 0
+        self, slots: Numbers, batch: pa.RecordBatch, out: Numbers | None = None
     ) -> Stats:
-        """`fold` for a caller that has the slots already. They are overwritten.
-
-        The stats go to `out`, if it is given, from its column `first` on.
-        """
+        """`fold` for a caller that has the slots already. They are overwritten."""
         out = self.room_for(len(slots)) if out is None else out
         times, late, ties, dropped = _NO_TIMES, 0, 0, 0
         if (column := time_column(batch, self.options)) is not None:
             times = to_numpy(column, np.int64)
             drop_ties = self.options.duplicates == "first"
             late, ties, dropped = kernel.admit(slots, times, self._records, drop_ties)
-        self._run(slots, times, partial(readings, batch), self.options.decay_missing, out, first)
+        inputs = {name: readings(batch, name) for name in self.options.numeric_inputs}
+        fit = slots >= 0 if late or dropped else None
+        fold_rows(plan_for(self.options), self._records, Rows(slots, times, inputs), out, fit)
         return Stats(
-            out[:, first : first + len(slots)],
+            out,
             slots == kernel.LATE if late else None,
             slots == kernel.DUPLICATE if dropped else None,
             ties,
@@ -147,35 +153,20 @@ class SeriesTable:
     def current(self) -> pa.RecordBatch:
         """Each key with its last time and the stats that a missing reading would now show."""
         options = self.options
-        nothing, numbers = np.full(len(self), np.nan), self.room_for(len(self))
-        slots = np.arange(len(self), dtype=np.int32)
-        self._run(slots, _NO_TIMES, lambda _: nothing, False, numbers, 0)
+        last, numbers = self.records[:, 0], self.room_for(len(self))
+        nothing = dict.fromkeys(options.numeric_inputs, np.full(len(self), np.nan))
+        rows = Rows(np.arange(len(self), dtype=np.int32), last.copy(), nothing)
+        fold_rows(plan_for(replace(options, decay_missing=False)), self.records, rows, numbers)
         parts = [key_parts(key) for key in self._since(0)]
         columns = {
             name: from_bytes([key[i].encode() for key in parts]).cast(pa.string())
             for i, name in enumerate(options.key)
         }
         if options.time is not None:
-            last = self.records[:, 0]
             columns[options.time] = to_arrow(last, last == NEVER).view(pa.timestamp("ns", "UTC"))
         stats = stat_columns(options, Stats(numbers, None, None, 0))
         columns |= {out.name: column for out, column in zip(options.outputs, stats, strict=True)}
         return pa.RecordBatch.from_arrays(list(columns.values()), list(columns))
-
-    def _run(
-        self,
-        slots: Numbers,
-        times: Numbers,
-        read: Callable[[str], Numbers],
-        decay_missing: bool,
-        out: Numbers,
-        first: int,
-    ) -> None:
-        alphas = np.array([read(name) for name in self.options.alpha_column], np.float64, ndmin=2)
-        scratch = np.zeros(kernel.SCRATCH)
-        for name, plan, averages in self._plan.values:
-            given = slots, times, read(name), alphas
-            kernel.fold(*given, self._records, plan, averages, decay_missing, scratch, out, first)
 
     def _since(self, slot: int) -> list[bytes]:
         keys: list[bytes] = self.keys()[slot:].to_pylist()
@@ -184,9 +175,11 @@ class SeriesTable:
     def _slots(self, keys: pa.Array) -> Numbers:
         before = len(self)
         slots = self._index.slots(keys)
+        if len(self) == before:
+            return slots
         if len(self) > len(self._records):
             grown = empty((max(len(self), 2 * before), self._records.shape[1]), np.int64)
             grown[:before] = self._records[:before]
             self._records = grown
-        self._records[before : len(self)] = self._plan.blank
+        self._records[before : len(self)] = plan_for(self.options).blank
         return slots

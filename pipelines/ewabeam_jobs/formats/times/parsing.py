@@ -206,7 +206,7 @@ def _read_decimals(
         start, end = offsets[row], offsets[row + 1] - trailing
         mark, whole, number, scale = end, 0, 0, 1.0
         for at in range(start, end):
-            byte = data[np.uint64(at)]
+            byte = int(data[np.uint64(at)])
             if _ZERO <= byte <= _ZERO + 9:
                 number, scale = 10 * number + (byte - _ZERO), 10.0 * scale
             elif mark == end and byte in (_POINT, _COMMA):

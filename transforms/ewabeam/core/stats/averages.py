@@ -1,0 +1,98 @@
+"""The exponentially weighted average, alone and in one pass with the other default stats."""
+
+import math
+
+import numpy as np
+
+from ewabeam.core.arrays import Numbers
+from ewabeam.core.compiling import kernel, step
+from ewabeam.core.instructions import words_at
+from ewabeam.core.stats.means import add_to_mean
+from ewabeam.core.stats.steps import between, of_row, part_of
+
+
+@step
+def _shares(
+    weight: float, beta: float, alpha: float, corrected: bool
+) -> tuple[float, float, float]:
+    """The past's and this reading's shares of the new average, and the new weight."""
+    past = weight * beta
+    if corrected:
+        gain = 1.0 / (past + 1.0)
+        return past * gain, gain, past + 1.0
+    if weight == 1.0:
+        return beta, alpha, 1.0
+    if past == 0.0:
+        return 0.0, 1.0, 1.0
+    return past / (past + alpha), alpha / (past + alpha), 1.0  # aged by missing readings
+
+
+@step
+def _blend(ewa: float, x: float, keep: float, gain: float) -> float:
+    error = x - ewa
+    if math.isinf(error):
+        return keep * ewa + gain * x
+    # Step from whichever end has the larger share, so that the other cannot swamp it.
+    return between(ewa + gain * error if gain <= 0.5 else x - keep * error, ewa, x)
+
+
+@kernel
+def average(
+    slots: Numbers,
+    readings: Numbers,
+    betas: Numbers,
+    alphas: Numbers,
+    records: Numbers,
+    at: int,
+    corrected: bool,
+    decay_missing: bool,
+    ewas: Numbers,
+    moves: Numbers,
+) -> None:
+    """Its part is the average and its weight.
+
+    If `moves` has room, it gets each reading's average before, the past's share and its own.
+    """
+    for row in range(len(slots)):
+        part, x = part_of(records, slots, row, at, 2), readings[row] + 0.0
+        beta, alpha = of_row(betas, row), of_row(alphas, row)
+        before, keep, gain = math.nan, 1.0, 0.0
+        if math.isfinite(x):
+            before = part[0]
+            keep, gain, part[1] = _shares(part[1], beta, alpha, corrected)
+            part[0] = _blend(before, x, keep, gain)
+        elif decay_missing and 0.0 <= alpha <= 1.0:
+            part[1] *= beta
+        ewas[row] = part[0]
+        if moves.shape[1]:
+            moves[0, row], moves[1, row], moves[2, row] = before, keep, gain
+
+
+@kernel
+def default_stats(
+    slots: Numbers,
+    readings: Numbers,
+    betas: Numbers,
+    alphas: Numbers,
+    records: Numbers,
+    count_at: int,
+    ewa_at: int,
+    corrected: bool,
+    ewas: Numbers,
+    means: Numbers,
+    counts: Numbers,
+) -> None:
+    """ewa, mean and count, which in one loop take two thirds of the time."""
+    floats = records.view(np.float64)
+    for row in range(len(slots)):
+        count, x = part_of(records, slots, row, count_at, 8), readings[row] + 0.0
+        start = slots[row] * records.shape[1] + ewa_at
+        ewa, mean = words_at(floats, start), words_at(floats, start + 2)
+        if math.isfinite(x):
+            counts[row] = count[0] = t = count[0] + 1
+            keep, gain, ewa[1] = _shares(ewa[1], of_row(betas, row), of_row(alphas, row), corrected)
+            ewas[row] = ewa[0] = _blend(ewa[0], x, keep, gain)
+            means[row] = add_to_mean(mean, x, t)
+        else:
+            counts[row] = count[0]
+            ewas[row], means[row] = (ewa[0], mean[0]) if count[0] else (math.nan, math.nan)

@@ -1,0 +1,66 @@
+"""How far the readings lie from their average: the variance and what follows from it."""
+
+import math
+
+from ewabeam.core.arrays import Numbers
+from ewabeam.core.compiling import kernel, step
+from ewabeam.core.stats.steps import HUGE, part_of
+
+_HUGE_ERROR = 2.0**490  # squares of errors past this are kept scaled by _SHRINK squared
+_SHRINK, _GROW = 2.0**-530, 2.0**530
+
+
+@step
+def _spread(spread: float, ewa: float, x: float, keep: float, gain: float) -> float:
+    """The next S of the variance. A negative S stands for one too large to hold unscaled."""
+    error = x - ewa
+    if spread >= 0.0 and abs(error) < _HUGE_ERROR:
+        return keep * (spread + gain * error * error)
+    scaled = -spread if spread < 0.0 else spread * _SHRINK * _SHRINK
+    error = x * _SHRINK - ewa * _SHRINK
+    scaled = keep * (scaled + gain * error * error)
+    whole = scaled * _GROW * _GROW
+    return whole if whole < HUGE else -scaled
+
+
+@step
+def _variance(spread: float, unbias: float) -> float:
+    if unbias == 0.0:
+        return math.nan
+    return spread / unbias if spread >= 0.0 else -spread / unbias * _GROW * _GROW
+
+
+@step
+def _deviation(spread: float, unbias: float) -> float:
+    variance = _variance(spread, unbias)
+    if math.isinf(variance):
+        return math.sqrt(abs(spread)) / math.sqrt(unbias) * (_GROW if spread < 0.0 else 1.0)
+    return math.sqrt(variance)
+
+
+@kernel
+def variance(
+    slots: Numbers,
+    readings: Numbers,
+    moves: Numbers,
+    records: Numbers,
+    at: int,
+    variances: Numbers,
+    deviations: Numbers,
+    zscores: Numbers,
+) -> None:
+    """Its part is S and U. `moves` are the average's, and an empty output is not wanted."""
+    befores, keeps, gains = moves[0], moves[1], moves[2]
+    for row in range(len(slots)):
+        part, x = part_of(records, slots, row, at, 2), readings[row] + 0.0
+        before, keep, gain = befores[row], keeps[row], gains[row]
+        if len(zscores):
+            deviation = _deviation(part[0], part[1])
+            zscores[row] = (x - before) / deviation if deviation > 0.0 else math.nan
+        if not math.isnan(before):
+            part[0] = _spread(part[0], before, x, keep, gain)
+            part[1] = keep * (keep * part[1] + 2.0 * gain)
+        if len(variances):
+            variances[row] = _variance(part[0], part[1])
+        if len(deviations):
+            deviations[row] = _deviation(part[0], part[1])
