@@ -57,15 +57,9 @@ class FolderSink(Sink):
         file = next(files)
         for later in reversed(list(takewhile(Path.exists, files))):
             later.unlink()
-        if not noted or _is_full(last := noted.last) or parts.is_intact(last) or not file.exists():
+        if not noted or _is_full(last := noted.last) or not file.exists():
             return
-        shortened = file.with_name(f".{file.name}.tmp")
-        if parts.form == "parquet":
-            pq.write_table(pq.ParquetFile(file).read()[: last.rows], shortened)
-        else:
-            shortened.write_bytes(file.read_bytes()[: last.size])
-        sync(shortened)
-        shortened.replace(file)
+        _shorten(file, last, parts.form)
         notes.put(FOLDER, replace(noted, last=replace(last, size=file.stat().st_size)))
 
     def check(self, notes: Notes) -> None:
@@ -103,6 +97,19 @@ def end_history(commit: Commit) -> None:
         last = replace(noted.last, latest=None)
         commit.changes[FOLDER] = replace(noted, last=last, has_history=False)
         commit.changes[PARTS[last.number]] = None
+
+
+def _shorten(file: Path, part: Part, form: str) -> None:
+    """Takes a file back to the rows of `part`. In Parquet, more rows may make the same size."""
+    shortened = file.with_name(f".{file.name}.tmp")
+    if form == "parquet" and pq.read_metadata(file).num_rows > part.rows:
+        pq.write_table(pq.ParquetFile(file).read()[: part.rows], shortened)
+    elif form != "parquet" and file.stat().st_size > part.size:
+        shortened.write_bytes(file.read_bytes()[: part.size])
+    else:
+        return
+    sync(shortened)
+    shortened.replace(file)
 
 
 def _is_full(part: Part) -> bool:
