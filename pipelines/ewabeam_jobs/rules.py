@@ -8,10 +8,12 @@ from typing import TypeAlias, TypeVar
 import pyarrow as pa
 
 from ewabeam.core.arrays import Numbers, to_arrow, to_numpy
-from ewabeam.core.columns import TIME
+from ewabeam.core.columns import NEVER, TIME
 from ewabeam.core.series import Folded
+from ewabeam.durations import SECOND
 from ewabeam.errors import DataError
-from ewabeam.state.records import Origin
+from ewabeam.state.records import FastClocks, Origin
+from ewabeam_jobs.clocks import ClockWatch, two_latest
 from ewabeam_jobs.connectors.sink import Draft
 from ewabeam_jobs.formats.layout import Layout
 from ewabeam_jobs.formats.rows import Reject, Rows
@@ -19,6 +21,7 @@ from ewabeam_jobs.settings import Settings
 from ewabeam_jobs.summary import Summary
 from ewabeam_jobs.writing import json_lines
 
+_FURTHEST_ZONE = 14 * 3600 * SECOND
 T = TypeVar("T")
 Keep: TypeAlias = Callable[[list[bytes]], object]  # takes lines of the rejects file
 Locate: TypeAlias = Callable[[pa.RecordBatch], Iterable[tuple[Origin, int]]]  # and line or offset
@@ -67,19 +70,27 @@ class Account:
 class StreamRules(Account):
     """The rules of a job that goes on. `locate` says where a batch's rows came from."""
 
-    def __init__(self, settings: Settings, keep: Keep, locate: Locate) -> None:
+    def __init__(
+        self, settings: Settings, keep: Keep, locate: Locate, clocks: FastClocks | None = None
+    ) -> None:
         super().__init__(settings.strict, keep)
+        self.clocks = ClockWatch(clocks)
         self.in_future = 0
+        self.latest = NEVER, NEVER
         self._settings, self._locate = settings, locate
 
     def admit(self, batch: pa.RecordBatch, layout: Layout) -> pa.RecordBatch:
-        """The rows that may be folded."""
-        if (allowed := self._settings.max_future) is None or not has_clock(layout):
+        """The rows that may be folded now, with those that they bear out."""
+        if not has_clock(layout):
             return batch
-        ahead = to_numpy(batch.column(TIME), "int64") > min(time.time_ns() + allowed, 2**63 - 1)
-        self.in_future += int(ahead.sum())
-        reason = "its time is ahead of the clock by more than --max-future"
-        return self._without(batch, layout, ahead, reason)
+        if (allowed := self._settings.max_future) is not None:
+            allowed += 0 if _has_zone(layout) else _FURTHEST_ZONE
+            ahead = to_numpy(batch[TIME], "int64") > min(time.time_ns() + allowed, 2**63 - 1)
+            self.in_future += int(ahead.sum())
+            reason = "its time is ahead of the clock by more than --max-future"
+            batch = self.clocks.trusted(self._without(batch, layout, ahead, reason), layout.key)
+        self.latest = two_latest(to_numpy(batch[TIME], "int64"), self.latest)
+        return batch
 
     def deliver(self, folded: Folded, layout: Layout, draft: Draft) -> None:
         """Writes the rows that were not late."""
@@ -111,3 +122,9 @@ class StreamRules(Account):
 
 def has_clock(layout: Layout) -> bool:
     return bool(layout.time) and not layout.time_is_counter
+
+
+def _has_zone(layout: Layout) -> bool:
+    column = layout.schema.field(layout.time[0]).type
+    zoned = layout.time_format and layout.time_format.zoned
+    return bool(zoned or layout.options.timezone or getattr(column, "tz", None))

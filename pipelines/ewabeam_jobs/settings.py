@@ -54,7 +54,7 @@ class Settings:
         own = {f.name: given[f.name] for f in fields(cls) if f.name in given}
         own |= {name: dict(own.get(name, ())) for name in ("source_option", "sink_option")}
         if command == "etl":
-            own |= {"wait": 0, "max_future": None}
+            own["wait"] = 0
         if "from" in given:
             own["start_at"] = _start(given["from"], given.get("timezone"))
         settings = cls(
@@ -64,6 +64,8 @@ class Settings:
             raise UsageError("flags after -- go to Beam, and need a --runner other than local")
         if command in ("etl", "stream"):
             settings._check_resuming()
+        elif broker := next(filter(None, map(parse_address, inputs)), None):
+            raise UsageError(f"{command} reads files; for {broker}, use: ewabeam stream")
         return settings
 
     @property

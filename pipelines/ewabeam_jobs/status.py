@@ -19,8 +19,8 @@ class Status:
         self._advised: set[str] = set()
         self._shown_at, self._shown_rows, self._shown = time.monotonic(), 0, ""
 
-    def committed(self, more_keys: int, held: int, reject: Reject | None) -> None:
-        self.held, self._reject = held, self._reject or reject
+    def committed(self, more_keys: int, reject: Reject | None) -> None:
+        self._reject = self._reject or reject
         if self._keys is not None:
             self._keys += more_keys
 

@@ -37,3 +37,13 @@ class Summary:
         if self.duplicates:
             parts.append(f"{self.duplicates:,} duplicates dropped")
         return ", ".join(parts)
+
+
+# What the job in this process has done so far, for the summary of one that fails.
+so_far = Summary()
+
+
+def tracked(summary: Summary) -> Summary:
+    global so_far
+    so_far = summary
+    return summary

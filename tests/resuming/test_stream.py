@@ -65,7 +65,7 @@ def test_a_row_from_the_future_makes_no_other_late():
 def test_a_wrong_time_zone_is_named(capsys):
     ahead = datetime.fromtimestamp(time.time() + 9 * 3600, UTC).strftime("%Y-%m-%d %H:%M:%S")
     text = HEADER + lines({**r, "ts": ahead} for r in ROWS)
-    assert stream_stdin(text, "-o", "out") == 1
+    assert stream_stdin(text, "-o", "out", "--timezone", "Europe/London") == 1
     assert "--timezone" in capsys.readouterr().err
     assert stream_stdin(text, "-o", "out", "--timezone", "Asia/Tokyo") == 0
     assert len(rows_in()) == len(ROWS)

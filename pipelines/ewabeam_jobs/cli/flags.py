@@ -54,6 +54,10 @@ def _one_of(*choices: str) -> Parse:
     return parse
 
 
+def _duration_or_never(text: str, flag: str) -> int | None:
+    return None if text.lower() == "never" else parse_duration(text, flag)
+
+
 def _whole(text: str, flag: str) -> int:
     try:
         return int(text)
@@ -101,7 +105,7 @@ GROUPS: dict[str, list[Flag]] = {
             "--expire TIME",
             "forget the keys that have been silent this long (default never)",
             RESUMING,
-            parse_duration,
+            _duration_or_never,
         ),
         Flag(
             "--wait TIME",
@@ -111,9 +115,9 @@ GROUPS: dict[str, list[Flag]] = {
         ),
         Flag(
             "--max-future TIME",
-            "reject a row this far ahead of the clock (default 1h)",
-            _STREAM,
-            parse_duration,
+            "reject a row this far ahead of the clock (default 1h), or never",
+            RESUMING,
+            _duration_or_never,
         ),
     ],
     "brokers": [

@@ -16,7 +16,7 @@ from typing import Any, NoReturn
 
 from ewabeam import __version__
 from ewabeam.errors import EwabeamError, UsageError
-from ewabeam_jobs import console, startup
+from ewabeam_jobs import console, startup, summary
 from ewabeam_jobs.cli.commands import COMMANDS
 from ewabeam_jobs.cli.parsing import parse
 from ewabeam_jobs.settings import Settings
@@ -65,12 +65,13 @@ def _run(settings: Settings) -> None:
         Path(settings.summary).parent.mkdir(parents=True, exist_ok=True)
         Path(settings.summary).write_text('{"status": "running"}\n')
     try:
-        summary = COMMANDS[settings.command].run(settings)
-        ending = {"status": "done", **(asdict(summary) if summary else {})}
-        if summary:
-            console.note(str(summary))
+        summary.tracked(summary.Summary())
+        counts = COMMANDS[settings.command].run(settings)
+        ending = {"status": "done", **(asdict(counts) if counts else {})}
+        if counts:
+            console.note(str(counts))
     except (EwabeamError, OSError) as error:
-        ending["error"] = str(error)
+        ending |= {"error": str(error), **asdict(summary.so_far)}
         raise
     finally:
         if settings.summary:

@@ -37,6 +37,8 @@ def parse(words: list[str]) -> Settings:
     inputs = [*given.pop("input"), *(word for word in extra if word != "--")]
     if len(inputs) > 1 and COMMANDS[name].takes[0] != "INPUT":
         parser.error(f"unexpected argument {inputs[1].partition('=')[0]!r}")
+    if len(set(given.get("output", ()))) > 1:
+        raise UsageError(f"a job has one output, but -o is given {len(given['output'])} times")
     for flag in set(flags.values()):
         if flag.metavar and flag.name in given:
             values = tuple(flag.parse(text, flag.words[-1]) for text in given[flag.name])

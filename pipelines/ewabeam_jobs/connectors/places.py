@@ -4,7 +4,9 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from ewabeam.errors import UsageError
+from ewabeam.errors import StateError, UsageError
+from ewabeam.state.notes import Changes, Notes
+from ewabeam.state.records import BACKFILL, OUTPUT
 from ewabeam_jobs.connectors.files.output import Output
 from ewabeam_jobs.formats.files import find_files, is_url
 from ewabeam_jobs.settings import Settings
@@ -40,6 +42,29 @@ def own_paths(settings: Settings) -> list[Path]:
     output = settings.output if settings.sink_kind == "files" else None
     names = (output, settings.state_folder, settings.rejects, settings.summary)
     return [Path(name) for name in names if name]
+
+
+def noted_output(settings: Settings) -> Changes:
+    """Makes the output folder before the commit that notes it, so that only a mishap loses it."""
+    if not _is_local_folder(settings):
+        return {}
+    Path(str(settings.output)).mkdir(parents=True, exist_ok=True)
+    return {OUTPUT: settings.output}
+
+
+def check_output_is_there(settings: Settings, notes: Notes) -> None:
+    """Made anew, a folder that is only unmounted would hide the rows that went into it."""
+    if not _is_local_folder(settings) or os.path.exists(folder := str(settings.output)):
+        return
+    if (notes.get(OUTPUT) or notes.get(BACKFILL)) in (folder, os.path.realpath(folder)):
+        raise StateError(
+            f"the output {folder} is gone, with the rows written so far: mount or restore it, "
+            "or make an empty folder there to go on with the new rows alone"
+        )
+
+
+def _is_local_folder(settings: Settings) -> bool:
+    return settings.sink_kind == "files" and not is_url(str(settings.output))
 
 
 def _output(settings: Settings) -> Output:

@@ -12,11 +12,11 @@ from apache_beam.io.watermark_estimators import ManualWatermarkEstimator
 from apache_beam.utils.timestamp import Duration, Timestamp
 
 from ewabeam.beam.base import by_bucket
-from ewabeam.beam.fold import STAMP
+from ewabeam.beam.fold import STAMP, stamps
 from ewabeam.core.arrays import from_bytes, to_arrow, to_numpy
 from ewabeam.core.columns import ORDER, TIME
 from ewabeam.errors import DataError
-from ewabeam.state.records import Origin
+from ewabeam.state.records import CLOCKS, Origin
 from ewabeam_jobs.flink.batch_steps import BUNDLE_BYTES, check_shared
 from ewabeam_jobs.flink.checkpoints import LaneState, encoded, lane_state
 from ewabeam_jobs.flink.lanes import FlinkJob, lane_at
@@ -103,15 +103,18 @@ class ReadLanes(beam.DoFn, beam.RestrictionProvider):
         (found, losses), source = reader.poll(state), reader.source
         state.before = state.watermark.reached(source.behind) if source.behind else None
         rejects: list[bytes] = []
-        rules, batches = StreamRules(job.settings, rejects.extend, locate), []
+        rules = StreamRules(job.settings, rejects.extend, locate, reader.notes.get(CLOCKS))
+        batches = []
         rules.reject(losses)
         for rows in found:
             rules.read(rows)
             partition = source.partition_of(rows)
-            batches.append(rules.admit(self._marked(rows, partition, state), job.layouts.layout))
-            if len(batches[-1]):
-                stamps = to_numpy(batches[-1].column(STAMP), np.int64)
-                state.watermark.see(partition, int(stamps.max()))
+            admitted = rules.admit(self._marked(rows, partition, state), job.layouts.layout)
+            batches.append(self._stamped(admitted))
+            if len(admitted):
+                state.watermark.see(partition, int(stamps(batches[-1]).max()))
+        batches += map(self._stamped, rules.clocks.due())
+        reader.notes.put(CLOCKS, rules.clocks.saved())
         if sum(batch.nbytes for batch in batches) > BUNDLE_BYTES:
             raise DataError(
                 f"more than {BUNDLE_BYTES // 10**6} MB of rows are new at once, which Flink cannot "
@@ -142,20 +145,22 @@ class ReadLanes(beam.DoFn, beam.RestrictionProvider):
             first = max(now, state.clock + 1)
             state.clock = first + len(batch)
             batch = batch.append_column(TIME, to_arrow(np.arange(first, state.clock)))
-        times = to_numpy(batch.column(TIME), np.int64)
-        is_clock = has_clock(self._job.layouts.layout)
-        # A clock that runs fast must not drag the watermark past the other keys' rows.
-        stamps = np.minimum(times, now) if is_clock else np.full(len(batch), now)
         sources = [f"{o.unit} {o.source}".encode(errors="backslashreplace") for o in rows.origins]
         origins = to_arrow(rows.origin_of_rows.astype(np.int32))
         for name, column in {
-            STAMP: to_arrow(stamps // 1000),
             ORDER: to_arrow(places + (partition << _OFFSET_BITS)),
             SOURCE: pa.DictionaryArray.from_arrays(origins, from_bytes(sources).cast(pa.string())),
             NUMBER: to_arrow(rows.numbers.astype(np.int64)),
         }.items():
             batch = batch.append_column(name, column)
         return batch
+
+    def _stamped(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        """A clock that runs fast must not drag the watermark past the other keys' rows."""
+        now, times = time.time_ns(), to_numpy(batch.column(TIME), np.int64)
+        is_clock = has_clock(self._job.layouts.layout)
+        nanos = np.minimum(times, now) if is_clock else np.full(len(batch), now)
+        return batch.add_column(batch.schema.get_field_index(ORDER), STAMP, to_arrow(nanos // 1000))
 
     def _publish(
         self, lane: int, state: LaneState, reached: int | None, lag: int, problems: list[str]

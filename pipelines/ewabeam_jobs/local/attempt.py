@@ -9,11 +9,11 @@ from typing import TypeVar
 
 import pyarrow as pa
 
-from ewabeam.core.columns import NEVER, ORDER
+from ewabeam.core.columns import ORDER
 from ewabeam.core.ordering import sorted_batches
 from ewabeam.core.series import Folded
 from ewabeam.core.threads import behind
-from ewabeam.state.records import WAITING
+from ewabeam.state.records import CLOCKS, WAITING
 from ewabeam.state.store import Store, records_of
 from ewabeam_jobs.connectors.commit import Commit
 from ewabeam_jobs.connectors.files.rejects import RejectsDraft
@@ -59,10 +59,12 @@ class Attempt:
         self.commit = Commit(job.store)
         self.records: dict[bytes, bytes] = {}
         rejects = RejectsDraft(self.commit, Path(str(job.settings.rejects)))
-        self.rules = StreamRules(job.settings, rejects.add, job.origins.locate)
+        self.rules = StreamRules(
+            job.settings, rejects.add, job.origins.locate, job.store.get(CLOCKS)
+        )
         self.counts = self.rules.counts
         self.waiting = Waiting(job.store.get(WAITING))
-        self.newest, self.new_keys = NEVER, 0
+        self.new_keys = 0
         self._job, self._polled, self._checks = job, polled, checks
         self._rewind: Rewind | None = None
         self._unsorted = False
@@ -99,6 +101,7 @@ class Attempt:
         if self.records and not isinstance(draft, FolderDraft):
             end_history(self.commit)
         self.commit.changes[WAITING] = self.waiting.saved()
+        self.commit.changes[CLOCKS] = self.rules.clocks.saved()
 
     @property
     def refolded(self) -> int:
@@ -110,6 +113,7 @@ class Attempt:
             if self._checks:
                 self._checks.see(rows)
             yield self.rules.admit(self._job.origins.mark(rows), self._job.layouts.layout)
+        yield from self.rules.clocks.due()
 
     def _sorted(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         ties = (ORDER,) if self._rewind else ()
@@ -140,7 +144,6 @@ class Attempt:
             table = fold_locally(batches, options, emit, lambda keys: self._seed(keys, undo))
         draft.cut(undo, self.counts.tied - self.counts.duplicates - ties_before)
         self.records.update(records_of(table))
-        self.newest = int(table.records[:, 0].max(initial=self.newest))
         return len(table)
 
     def _seed(self, keys: list[bytes], undo: Undo) -> list[tuple[bytes, bytes]]:

@@ -28,7 +28,7 @@ from ewabeam_jobs.formats.layout import Layout
 from ewabeam_jobs.inference.checks import Checks
 from ewabeam_jobs.reading.reader import read_files
 from ewabeam_jobs.rules import Account, LaterFields, OutOfOrder, sorting_if_needed
-from ewabeam_jobs.summary import Summary
+from ewabeam_jobs.summary import Summary, tracked
 
 _HEAD_START_BYTES = 128 << 20
 _STATS_AT_ONCE = 1 << 22  # with many stats a batch is folded in slices, to bound the memory
@@ -81,7 +81,7 @@ class FileFold:
         with ExitStack() as stack:
             rejects = stack.enter_context(self.draft.rejects.open("wb"))
             account = Account(self.strict, rejects.writelines)
-            summary = account.counts
+            summary = tracked(account.counts)
             summary.rejects_file = str(self.draft.output.rejects)
             batches = stack.enter_context(closing(self._read(account, checks, sort)))
             if sort:

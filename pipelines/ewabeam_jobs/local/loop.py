@@ -6,15 +6,19 @@ from functools import partial
 from itertools import chain
 from pathlib import Path
 
+import numpy as np
+
 from ewabeam.core.arrays import to_numpy
 from ewabeam.core.columns import NEVER, TIME
 from ewabeam.durations import SECOND
 from ewabeam.errors import DataError, StateError, UsageError
-from ewabeam.state.records import FORGOTTEN_UNTIL, PROGRESS, WAITING, Progress
+from ewabeam.state.records import CLOCKS, FORGOTTEN_UNTIL, PROGRESS, WAITING, Progress
 from ewabeam_jobs import console
+from ewabeam_jobs.clocks import ClockWatch, two_latest
 from ewabeam_jobs.connectors.commit import drop_uncommitted, forget, unpublished
 from ewabeam_jobs.connectors.files.rejects import publish_rejects
 from ewabeam_jobs.connectors.layouts import TELLING_ROWS
+from ewabeam_jobs.connectors.places import check_output_is_there, noted_output
 from ewabeam_jobs.connectors.source import Poll, Source, Withdrawn
 from ewabeam_jobs.formats.rows import Rows
 from ewabeam_jobs.inference.checks import Checks
@@ -23,18 +27,19 @@ from ewabeam_jobs.local.refold import earliest_late
 from ewabeam_jobs.local.waiting import Waiting
 from ewabeam_jobs.rules import sorting_if_needed
 from ewabeam_jobs.status import Status
-from ewabeam_jobs.summary import Summary
+from ewabeam_jobs.summary import Summary, tracked
 
 _POLL_SECONDS = 0.1
+_TELLING_ROWS_AHEAD = 10
 
 
 class Loop:
     def __init__(self, job: StreamJob) -> None:
-        self.totals = Summary(rejects_file=job.settings.rejects)
+        self.totals = tracked(Summary(rejects_file=job.settings.rejects))
         self._job = job
         self._status = Status(job.store, self.totals)
         self._checks: Checks | None = None
-        self._waiting_since = Waiting(job.store.get(WAITING)).first_heard()
+        self._note_waiting(Waiting(job.store.get(WAITING)), ClockWatch(job.store.get(CLOCKS)))
         self._progress = job.store.get(PROGRESS) or Progress()
 
     @property
@@ -44,6 +49,7 @@ class Loop:
     def recover(self) -> None:
         """Finishes the last commit, and drops what an unfinished one left."""
         store = self._job.store
+        check_output_is_there(self._job.settings, store)
         self._job.sink.check(store)
         drop_uncommitted(store)
         self._publish()
@@ -90,11 +96,10 @@ class Loop:
         """Commits `polled`, and the held rows that are due. False if there was nothing to do."""
         job = self._job
         wait = 0 if source.ended or job.settings.late == "refold" else job.settings.wait
-        due = self._waiting_since is not None and job.layouts.settled
-        if due and wait:
-            due = source.caught_up and abs(time.time_ns() - (self._waiting_since or 0)) >= wait
+        due = job.layouts.settled and self._are_rows_due(source, wait)
         if not (polled.has_rows or polled.position or polled.losses or due):
             return False
+        check_output_is_there(job.settings, job.store)
         try:
             attempt = sorting_if_needed(partial(self._attempt, source, polled, wait, due))
             self._save(attempt, polled)
@@ -105,6 +110,18 @@ class Loop:
         source.committed()
         self._publish()
         return True
+
+    def _note_waiting(self, waiting: Waiting, clocks: ClockWatch) -> None:
+        self._waiting_since, self._doubted_until = waiting.first_heard(), clocks.first_due()
+        self._status.held = len(waiting) + len(clocks)
+
+    def _are_rows_due(self, source: Source, wait: int) -> bool:
+        now = time.time_ns()
+        if self._doubted_until is not None and self._doubted_until <= now:
+            return True
+        if self._waiting_since is None:
+            return False
+        return not wait or (source.caught_up and abs(now - self._waiting_since) >= wait)
 
     def _attempt(self, source: Source, polled: Poll, wait: int, due: bool, sort: bool) -> Attempt:
         if polled.has_rows and (self._checks is None or polled.large):
@@ -126,40 +143,46 @@ class Loop:
             self._checks.refuse_wrong_options(
                 tied=attempt.counts.tied > 0 or len(attempt.waiting) > 0
             )
-            if 2 * attempt.rules.in_future > read >= TELLING_ROWS:
-                raise DataError(
-                    f"most rows are ahead of the clock ({attempt.rules.first_reject}): "
-                    "check --timezone, --time-unit and --max-future"
-                )
+        least = 2 if self._job.settings.once or ended else _TELLING_ROWS_AHEAD
+        ahead = attempt.rules.in_future
+        if (self._job.settings.once or first or not before) and ahead >= max(least, read // 2 + 1):
+            raise DataError(
+                f"most new rows are ahead of the clock ({attempt.rules.first_reject}), so none is "
+                "taken: check --timezone and --time-unit, or give --max-future never"
+            )
 
     def _save(self, attempt: Attempt, polled: Poll) -> None:
         job, commit, now = self._job, attempt.commit, time.time_ns()
         timed = job.layouts.settled and bool(job.layouts.layout.time)
-        newest = max(self._progress.newest, min(attempt.newest, now)) if timed else now
+        latest = np.minimum(attempt.rules.latest, now) if timed else np.array([now, now])
+        newest, furthest = two_latest(latest, (self._progress.newest, self._progress.furthest))
         commit.changes |= polled.position | job.layouts.changes | job.origins.changes
+        if attempt.counts.written:
+            commit.changes |= noted_output(job.settings)
         if job.layouts.settled:
-            self._progress = Progress(self._progress.rows + attempt.counts.read, newest)
+            self._progress = Progress(self._progress.rows + attempt.counts.read, newest, furthest)
             commit.changes[PROGRESS] = self._progress
         with job.store.transaction():
             job.store.write(attempt.records.items(), None if timed else now)
             commit.save()
-            forget(job.store, expired := self._silent_keys(attempt, newest))
+            forget(job.store, expired := self._silent_keys(attempt))
         job.layouts.changes, job.origins.changes = {}, {}
-        self._waiting_since = attempt.waiting.first_heard()
+        self._note_waiting(attempt.waiting, attempt.rules.clocks)
         self.totals.add(attempt.counts)
-        self._status.committed(
-            attempt.new_keys - len(expired), len(attempt.waiting), attempt.rules.first_reject
-        )
+        self._status.committed(attempt.new_keys - len(expired), attempt.rules.first_reject)
         self._status.advise(self._checks.notes() if self._checks else [])
         if attempt.refolded:
             console.note(f"late rows: folded {attempt.refolded:,} earlier rows again")
 
-    def _silent_keys(self, attempt: Attempt, newest: int) -> list[bytes]:
+    def _silent_keys(self, attempt: Attempt) -> list[bytes]:
         job = self._job
         if not (job.settings.expire and attempt.records):
             return []
         if job.layouts.layout.time_is_counter:
             raise UsageError("--expire needs real times: say what they count with --time-unit")
+        newest, furthest = self._progress.newest, self._progress.furthest
+        if furthest - newest <= job.settings.expire // 4:  # a longer jump may be a wrong time
+            newest = furthest
         silent = job.store.silent_keys(max(NEVER, newest - job.settings.expire))
         waiting = attempt.waiting.keys(job.layouts.options.key) if silent else set()
         return [key for key in silent if key not in waiting]

@@ -1,10 +1,12 @@
 """`etl` and `stream` on one machine."""
 
+import errno
+import os
 import shutil
 from contextlib import ExitStack, closing
 from importlib import import_module
 
-from ewabeam.errors import DataError
+from ewabeam.errors import DataError, EwabeamError
 from ewabeam.state.store import Store
 from ewabeam_jobs import console
 from ewabeam_jobs.connectors.files.source import FolderSource
@@ -39,6 +41,13 @@ def run(settings: Settings, stop: Stop) -> Summary:
             loop.run(source)
         except Stopped:
             console.note("stopped before the end of a commit; the next run takes it up")
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                raise
+            raise EwabeamError(
+                f"cannot write to the state {settings.state} or the output {settings.output} "
+                f"({os.strerror(error.errno)}): make room and run again; no row is lost"
+            ) from error
     if held := loop.held:
         console.note(f"{held:,} rows wait in the state for the next run")
     if settings.once and isinstance(source, FolderSource) and source.watch.problems:

@@ -8,10 +8,10 @@ import pyarrow as pa
 
 from ewabeam.core.arrays import Numbers, to_arrow, to_numpy
 from ewabeam.core.columns import NEVER, TIME
-from ewabeam.core.dictionaries import compact
 from ewabeam.core.keys import KeyIndex, key_bytes
 from ewabeam.core.ordering import sort_batch
 from ewabeam.errors import StateError
+from ewabeam.state.codec import rows_as_bytes, rows_from_bytes
 
 HEARD = "__heard__"  # when the row arrived, by the clock
 
@@ -20,9 +20,7 @@ class Waiting:
     """The rows that wait, in time order. They are committed with the source's position."""
 
     def __init__(self, saved: bytes | None) -> None:
-        self.rows: pa.RecordBatch | None = None
-        if saved is not None:
-            self.rows = pa.ipc.open_stream(saved).read_next_batch()
+        self.rows = None if saved is None else rows_from_bytes(saved)
 
     def __len__(self) -> int:
         return 0 if self.rows is None else len(self.rows)
@@ -35,18 +33,7 @@ class Waiting:
             )
 
     def saved(self) -> bytes | None:
-        if not len(self):
-            return None
-        assert self.rows is not None
-        # A filtered dictionary keeps every entry, and would grow with each key ever seen.
-        columns = [
-            compact(column) if pa.types.is_dictionary(column.type) else column
-            for column in self.rows.columns
-        ]
-        stream = pa.BufferOutputStream()
-        with pa.ipc.new_stream(stream, self.rows.schema) as writer:
-            writer.write_batch(pa.RecordBatch.from_arrays(columns, schema=self.rows.schema))
-        return bytes(stream.getvalue())
+        return rows_as_bytes(self.rows) if len(self) else None
 
     def first_heard(self) -> int | None:
         if self.rows is None or not len(self):

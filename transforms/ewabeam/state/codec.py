@@ -17,6 +17,8 @@ from typing import Any, Union, get_args, get_origin, get_type_hints
 
 import pyarrow as pa
 
+from ewabeam.core.dictionaries import compact
+
 
 def stored(name: str, default: Any = dataclasses.MISSING) -> Any:
     """A dataclass field that is saved as `name`, which must then never change."""
@@ -37,6 +39,8 @@ def to_stored(value: Any) -> Any:
         return to_stored(list(value.items()))
     if isinstance(value, pa.Schema):
         return base64.b64encode(value.serialize()).decode()
+    if isinstance(value, pa.RecordBatch):
+        return base64.b64encode(rows_as_bytes(value)).decode()
     fields = dataclasses.fields(value)
     return {field.metadata["stored"]: to_stored(getattr(value, field.name)) for field in fields}
 
@@ -46,6 +50,8 @@ def from_stored(kind: Any, saved: Any) -> Any:
     if not isinstance(saved, list | dict):
         if kind in (pa.Schema, pa.Schema | None) and saved is not None:
             return pa.ipc.read_schema(pa.py_buffer(base64.b64decode(saved)))
+        if kind == pa.RecordBatch | None and saved is not None:
+            return rows_from_bytes(base64.b64decode(saved))
         return saved
     origin, parts = get_origin(kind), get_args(kind)
     if origin in (Union, UnionType):
@@ -64,6 +70,19 @@ def from_stored(kind: Any, saved: Any) -> Any:
     names = {field.metadata["stored"]: field.name for field in dataclasses.fields(kind)}
     given = {names[name]: item for name, item in saved.items() if name in names}
     return kind(**{name: from_stored(kinds[name], item) for name, item in given.items()})
+
+
+def rows_as_bytes(batch: pa.RecordBatch) -> bytes:
+    """Arrow IPC, less the unused rest of the buffers and dictionaries that a slice points into."""
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, batch.schema) as writer:
+        writer.write_batch(pa.record_batch(list(map(compact, batch.columns)), schema=batch.schema))
+    encoded: bytes = sink.getvalue().to_pybytes()
+    return encoded
+
+
+def rows_from_bytes(encoded: bytes) -> pa.RecordBatch:
+    return pa.ipc.open_stream(encoded).read_next_batch()
 
 
 _field_types = cache(get_type_hints)

@@ -7,6 +7,8 @@ than a new field with a default needs a step in `migrations.py`. Times are in na
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import pyarrow as pa
+
 from ewabeam.core.columns import NEVER
 from ewabeam.state.codec import stored
 from ewabeam.state.notes import Note, Topic
@@ -15,7 +17,14 @@ from ewabeam.state.notes import Note, Topic
 @dataclass(frozen=True)
 class Progress:
     rows: int = stored("rows", 0)
-    newest: int = stored("newest", NEVER)  # the latest time of any key
+    newest: int = stored("newest", NEVER)  # the latest time that two rows have reached
+    furthest: int = stored("furthest", NEVER)  # and that one has
+
+
+@dataclass(frozen=True)
+class FastClocks:
+    last_rows: pa.RecordBatch | None = stored("last")  # of the keys whose last row was ahead
+    doubted: pa.RecordBatch | None = stored("doubted")
 
 
 @dataclass(frozen=True)
@@ -104,6 +113,7 @@ LAYOUT = Note("layout", SavedLayout)
 COMMIT = Note("commit", int)
 PROGRESS = Note("progress", Progress)
 WAITING = Note("held", bytes)  # rows, as Arrow IPC
+CLOCKS = Note("clocks", FastClocks)
 ORIGINS = Topic("origin", Origin)  # by the number that waiting rows and histories hold
 FORGOTTEN = Topic("forgotten", int)  # the commit that forgot a key, by the key in hex
 FORGOTTEN_UNTIL = Note("forgotten_until", int)
@@ -113,6 +123,7 @@ KAFKA = Topic("kafka", KafkaPosition)  # by Kafka topic
 MQTT = Note("mqtt", MqttPosition)
 
 BACKFILL = Note("backfill", str)  # the output of the batch job that left this state
+OUTPUT = Note("output", str)  # the folder that was last written to
 FOLDER = Note("folder", OutputFolder)
 PARTS = Topic("part", Part)  # those that can be refolded, by number
 FLINK = Note("flink", FlinkStream)

@@ -19,7 +19,11 @@ from ewabeam_jobs.writing import Writer, open_writer
 
 MARKER = "_ewabeam"  # an empty file, which readers of the folder pass over
 _FORMATS = {".parquet": "parquet", ".csv": "csv", ".jsonl": "jsonl"}
-_OTHER_FILES = re.compile(r"\.(tsv|txt|json|ndjson|xlsx?|arrow|feather|pq|gz|zst)$", re.IGNORECASE)
+_OTHER_FILES = re.compile(
+    r"\.(tsv|txt|json|ndjson|xml|html?|xlsx?|ods|arrow|feather|pq|orc|avro|h5|hdf5|nc|pkl"
+    r"|db|duckdb|ddb|sqlite3?|sql|gz|zst|bz2|zip|tar)$",
+    re.IGNORECASE,
+)
 _OWN_PART = re.compile(r"part-[0-9-]+\.(parquet|csv|jsonl)")
 _PART_ROWS = 1 << 24
 
