@@ -36,7 +36,8 @@ class Keywords(TypedDict, total=False):
     min_count: Annotated[int | None, "The stats are null until a key has so many readings."]
     decay_missing: Annotated[bool | None, "Whether a missing reading ages the earlier ones."]
     duplicates: Annotated[
-        Literal["all", "first"] | None, "Which rows of equal key and time count. Default: all."
+        Literal["all", "first", "last"] | None,
+        "Which rows of equal key and time count. Default: all.",
     ]
 
 

@@ -69,7 +69,7 @@ class Options:
             window=_whole("window", given, 1, MAX_WINDOW),
             min_count=_whole("min_count", given, 0, 2**53) or 0,
             decay_missing=_choice("decay_missing", given, ("true", "false")) == "true",
-            duplicates=_choice("duplicates", given, ("all", "first")) or "all",
+            duplicates=_choice("duplicates", given, ("all", "first", "last")) or "all",
         )
         options._check_combination()
         return options
@@ -146,6 +146,7 @@ class Options:
             else:
                 setting = words = _many(getattr(self, name))
             identity[name] = setting, ",".join(map(str, words)) or "not set"
+        del identity["duplicates"]  # it chooses among rows to come, and may change at any run
         return identity
 
     def _check_combination(self) -> None:
@@ -171,8 +172,8 @@ class Options:
         """Refuse what needs a time, for callers that would otherwise go by row order."""
         if self.time is None and self.decays_with_time:
             raise UsageError("a halflife in time needs a time column; name it with time")
-        if self.time is None and self.duplicates == "first":
-            raise UsageError("duplicates=first needs a time column; name it with time")
+        if self.time is None and self.duplicates != "all":
+            raise UsageError(f"duplicates={self.duplicates} needs a time column; name it with time")
 
 
 _DEFAULT_DECAY = parse_decay("beta", 0.9)

@@ -119,12 +119,16 @@ class Smoother:
         batch, known = self._checked(table), len(series)
         starts = range(0, max(len(table), 1), _CHUNK_ROWS)
         slots = np.concatenate([series.slots(table.slice(start, _CHUNK_ROWS)) for start in starts])
-        if time is None or series.in_order(slots, times := to_numpy(batch[TIME], np.int64)):
+        if time is None:
             return series.fold_slots(slots, batch)
-        if self._late == "error" and (late := times < series.records[:, 0][slots]).any():
+        times, keeps_last = to_numpy(batch[TIME], np.int64), series.options.duplicates == "last"
+        if not keeps_last and series.in_order(slots, times):
+            return series.fold_slots(slots, batch)
+        is_late, age = (np.less_equal, "no later") if keeps_last else (np.less, "older")
+        if self._late == "error" and (late := is_late(times, series.records[:, 0][slots])).any():
             series.restore(series.records[:known].copy())
             raise DataError(
-                f"row {late.argmax()} is older than its key's last folded row ({late.sum()} such "
+                f"row {late.argmax()} is {age} than its key's last folded row ({late.sum()} such "
                 "in all), so nothing was folded; late='mark' keeps them with null stats"
             )
         order = time_order(times)

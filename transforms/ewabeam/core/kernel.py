@@ -33,6 +33,29 @@ def admit(
 
 
 @kernel
+def admit_last(
+    slots: Numbers, times: Numbers, records: Numbers, last_rows: Numbers
+) -> tuple[int, int, int]:
+    """`admit` where a row displaces the one that it ties with. `last_rows` starts as all -1.
+
+    What an earlier call folded cannot be displaced, so a row that ties with that is late.
+    """
+    late = ties = 0
+    for row in range(len(slots)):
+        slot = np.uint64(slots[row])
+        last = records[slot, 0]
+        if times[row] < last or (times[row] == last and last_rows[slot] < 0):
+            slots[row] = LATE
+            late += 1
+            continue
+        if times[row] == last:
+            slots[last_rows[slot]] = DUPLICATE
+            ties += 1
+        records[slot, 0], last_rows[slot] = times[row], row
+    return late, ties, ties
+
+
+@kernel
 def in_order(slots: Numbers, times: Numbers, last_times: Numbers) -> bool:
     for row in range(len(slots)):
         if times[row] < last_times[slots[row]]:

@@ -124,8 +124,7 @@ class SeriesTable:
         times, late, ties, dropped = _NO_TIMES, 0, 0, 0
         if (column := time_column(batch, self.options)) is not None:
             times = to_numpy(column, np.int64)
-            drop_ties = self.options.duplicates == "first"
-            late, ties, dropped = kernel.admit(slots, times, self._records, drop_ties)
+            late, ties, dropped = self._admit(slots, times)
         inputs = {name: readings(batch, name) for name in self.options.numeric_inputs}
         fit = slots >= 0 if late or dropped else None
         fold_rows(plan_for(self.options), self._records, Rows(slots, times, inputs), out, fit)
@@ -135,6 +134,11 @@ class SeriesTable:
             slots == kernel.DUPLICATE if dropped else None,
             ties,
         )
+
+    def _admit(self, slots: Numbers, times: Numbers) -> tuple[int, int, int]:
+        if self.options.duplicates == "last":
+            return kernel.admit_last(slots, times, self._records, np.full(len(self), -1))
+        return kernel.admit(slots, times, self._records, self.options.duplicates == "first")
 
     def room_for(self, rows: int) -> Numbers:
         return empty((len(self.options.outputs), rows), np.float64)
