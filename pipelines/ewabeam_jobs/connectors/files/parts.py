@@ -17,7 +17,7 @@ from ewabeam_jobs.connectors.files import history
 from ewabeam_jobs.connectors.files.history import ORIGIN, SETTLED
 from ewabeam_jobs.connectors.sink import Undo
 
-_BATCH_ROWS = 1 << 18
+BATCH_ROWS = 1 << 18
 
 
 class Parts:
@@ -64,21 +64,25 @@ class Parts:
 
     def rows(self, part: Part, key: tuple[str, ...]) -> Iterator[pa.RecordBatch]:
         """A Parquet part's rows, with TIME and ORIGIN if it has a history."""
-        file = self.folder / self.name(part.number)
         forgotten = set(self._forgotten_since(part))
         try:
-            with pq.ParquetFile(file) as parquet:
-                batches = parquet.iter_batches(_BATCH_ROWS)
-                if part.latest is None:
-                    yield from batches
-                    return
-                order = history.read_order(self.notes, part.number, _BATCH_ROWS)
-                for batch, (times, origins) in _side_by_side(batches, order):
-                    if forgotten:
-                        origins = _settle(origins, key_bytes(batch, key), forgotten)
-                    yield batch.append_column(TIME, times).append_column(ORIGIN, origins)
+            if part.latest is None:
+                yield from self._batches(part)
+                return
+            for batch, (times, origins) in _side_by_side(self._batches(part), self._order(part)):
+                if forgotten:
+                    origins = _settle(origins, key_bytes(batch, key), forgotten)
+                yield batch.append_column(TIME, times).append_column(ORIGIN, origins)
         except (OSError, pa.ArrowException) as error:
+            file = self.folder / self.name(part.number)
             raise StateError(f"cannot read {file} or its history back: {error}") from error
+
+    def _batches(self, part: Part) -> Iterator[pa.RecordBatch]:
+        with pq.ParquetFile(self.folder / self.name(part.number)) as parquet:
+            yield from parquet.iter_batches(BATCH_ROWS)
+
+    def _order(self, part: Part) -> Iterator[pa.RecordBatch]:
+        return history.read_order(self.notes, part.number, BATCH_ROWS)
 
     def _forgotten_since(self, part: Part) -> list[bytes]:
         marks = self.notes.all(FORGOTTEN) if part.latest is not None else {}

@@ -10,19 +10,14 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ewabeam.core.columns import TIME, visible
+from ewabeam.core.columns import visible
 from ewabeam.errors import StateError
 from ewabeam.options import Options, is_hidden
 from ewabeam.state.notes import Notes
 from ewabeam.state.records import BACKFILL, FLINK, FOLDER, PARTS, OutputFolder, Part
 from ewabeam.state.store import sync
 from ewabeam_jobs.connectors.commit import Commit, move_into, staged
-from ewabeam_jobs.connectors.files.history import (
-    ORIGIN,
-    HistoryDraft,
-    history_folder,
-    history_names,
-)
+from ewabeam_jobs.connectors.files.history import HistoryDraft, history_folder, history_names
 from ewabeam_jobs.connectors.files.parts import Parts
 from ewabeam_jobs.connectors.sink import Draft, Sink, Undo
 from ewabeam_jobs.writing import open_writer
@@ -42,13 +37,8 @@ class FolderSink(Sink):
         return FolderDraft(self.parts(commit.notes), commit, options, refold)
 
     def publish(self, notes: Notes) -> None:
-        folders = {"history": history_folder(notes), "part": self.parts(notes).folder}
-        for role, folder in folders.items():
-            if files := staged(notes, role):
-                if not folder.exists():
-                    folder.mkdir(parents=True, exist_ok=True)
-                    sync(folder.absolute().parent)
-                move_into(folder, files)
+        publish_history(notes)
+        _publish(notes, "part", self.parts(notes).folder)
 
     def roll_back(self, notes: Notes) -> None:
         parts = self.parts(notes)
@@ -68,6 +58,8 @@ class FolderSink(Sink):
         folder = parts.folder
         if folder.exists() and not folder.is_dir():
             raise StateError(f"the output {folder} is a file; it must be a folder")
+        if (folder / "_delta_log").exists():
+            raise StateError(f"the output {folder} is a Delta table: give --format delta")
         names = [n for n in os.listdir(folder) if n[0] not in "._"] if folder.exists() else []
         own = {name for name in names if name.startswith(parts.prefix)}
         if own and notes.get(FLINK) is not None:
@@ -89,6 +81,18 @@ class FolderSink(Sink):
                 f"{folder / max(own)} is not as the state in {notes.folder} left it: "
                 "was one of the two restored from an older copy? Restore both from the same one"
             )
+
+
+def publish_history(notes: Notes) -> None:
+    _publish(notes, "history", history_folder(notes))
+
+
+def _publish(notes: Notes, role: str, folder: Path) -> None:
+    if files := staged(notes, role):
+        if not folder.exists():
+            folder.mkdir(parents=True, exist_ok=True)
+            sync(folder.absolute().parent)
+        move_into(folder, files)
 
 
 def end_history(commit: Commit) -> None:
@@ -122,7 +126,7 @@ class FolderDraft(Draft):
         self.parts, self._commit, self._options, self._refold = parts, commit, options, refold
         self._last = last = parts.last()
         self._number = last.number + 1 if last else 1
-        self._writer: _PartWriter | None = None
+        self._writer: PartWriter | None = None
         self._columns = noted.columns if (noted := commit.notes.get(FOLDER)) else []
         self._extends = last if last and self._has_room(last) else None
 
@@ -131,7 +135,7 @@ class FolderDraft(Draft):
         self._number, self._extends = parts[0].number, None
         for part in parts:
             self._commit.changes[PARTS[part.number]] = None
-            self._commit.stage("part", self.parts.name(part.number)).touch()
+            self._take_back(part)
             for name in history_names(part.number):
                 self._commit.stage("history", name).touch()
 
@@ -163,6 +167,12 @@ class FolderDraft(Draft):
             )
         self._columns = columns
 
+    def _take_back(self, part: Part) -> None:
+        self._commit.stage("part", self.parts.name(part.number)).touch()
+
+    def _new_writer(self) -> "PartWriter":
+        return PartWriter(self.parts, self._commit, self._number, self._refold)
+
     def _has_room(self, part: Part) -> bool:
         if _is_full(part):
             return False
@@ -173,21 +183,23 @@ class FolderDraft(Draft):
     def _start(self, schema: pa.Schema) -> None:
         self.check_columns(schema)
         self._number = self._extends.number if self._extends else self._number
-        self._writer = _PartWriter(self.parts, self._commit, self._number, self._refold)
+        self._writer = self._new_writer()
         self.callback(self._writer.close)
         self._writer.start(schema, self._options, self._extends)
 
 
-class _PartWriter:
+class PartWriter:
+    """Writes a part as one file, and its history."""
+
     def __init__(self, parts: Parts, commit: Commit, number: int, refold: bool) -> None:
         self._parts, self._commit, self._number = parts, commit, number
-        self._file = commit.stage("part", parts.name(number))
         self._open = ExitStack()
         self._history = HistoryDraft(commit, number, self._open) if refold else None
         self._rows = self._rewritten = 0
 
     def start(self, schema: pa.Schema, options: Options, extends: Part | None) -> None:
         self._schema = schema
+        self._file = self._commit.stage("part", self._parts.name(self._number))
         file = self._open.enter_context(self._file.open("wb"))
         form = self._parts.form
         if extends and form != "parquet":
@@ -202,26 +214,37 @@ class _PartWriter:
                 self.write(batch)
 
     def write(self, batch: pa.RecordBatch) -> None:
-        if self._history:
-            self._history.write(batch.select([TIME, ORIGIN]))
+        self._note(batch)
         self._rows += len(batch)
-        batch = visible(batch)
-        # Parquet gives some types back a little changed, such as timestamps in seconds.
-        self._writer.write(batch if batch.schema == self._schema else batch.cast(self._schema))
+        self._put(batch)
 
     def finish(self, undo: Undo, ties: int) -> Part:
         self.close()
         if self._history:
             self._history.finish(undo)
-        return Part(
+        part = Part(
             number=self._number,
             commit=self._commit.number,
             rows=self._rows,
             ties=ties,
-            size=self._file.stat().st_size,
+            size=0,
             rewritten=self._rewritten + self._rows,
             latest=self._history.latest if self._history else None,
         )
+        return self._placed(part)
 
     def close(self) -> None:
         self._open.close()
+
+    def _note(self, batch: pa.RecordBatch) -> None:
+        if self._history:
+            self._history.write(batch)
+
+    def _put(self, batch: pa.RecordBatch) -> None:
+        batch = visible(batch)
+        # Parquet gives some types back a little changed, such as timestamps in seconds.
+        self._writer.write(batch if batch.schema == self._schema else batch.cast(self._schema))
+
+    def _placed(self, part: Part) -> Part:
+        """The part with what its files turned out to be."""
+        return replace(part, size=self._file.stat().st_size)
