@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-COUNTS = ("read", "written", "rejected", "tied", "late", "duplicates")
+COUNTS = ("read", "written", "rejected", "tied", "late", "duplicates", "skipped")
 
 
 @dataclass
@@ -13,6 +13,7 @@ class Summary:
     tied: int = 0
     late: int = 0
     duplicates: int = 0
+    skipped: int = 0  # messages that hold no row, and so are not among those read
     rejects_file: str | None = None
 
     def add(self, other: "Summary") -> None:
@@ -23,6 +24,11 @@ class Summary:
         self.written += written
         self.tied += tied
         self.duplicates += duplicates
+
+    def add_refused(self, rows: int) -> None:
+        """They were counted as written, perhaps by an earlier run."""
+        self.written = max(0, self.written - rows)
+        self.rejected += rows
 
     def __str__(self) -> str:
         where = f" (see {self.rejects_file})" if self.rejected and self.rejects_file else ""
@@ -36,6 +42,8 @@ class Summary:
             parts.append(f"{self.late:,} late")
         if self.duplicates:
             parts.append(f"{self.duplicates:,} duplicates dropped")
+        if self.skipped:
+            parts.append(f"{self.skipped:,} messages passed over")
         return ", ".join(parts)
 
 

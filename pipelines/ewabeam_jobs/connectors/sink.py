@@ -1,5 +1,6 @@
 """What the commit loop and Flink's writers ask of a sink: stage, then publish."""
 
+from collections.abc import Callable
 from contextlib import ExitStack
 
 import pyarrow as pa
@@ -31,6 +32,8 @@ class Sink:
 
     def __init__(self, settings: Settings, stop: Stop) -> None:
         self.settings, self.stop = settings, stop
+        # While a call is held up, it gives the cause every few seconds, for the status line.
+        self.held_up: Callable[[str], object] = lambda trouble: None
 
     def check(self, notes: Notes) -> None:
         """Before a run: refuses an output that does not go with these notes."""

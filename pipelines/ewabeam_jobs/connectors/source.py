@@ -27,7 +27,8 @@ class Poll:
 
     read: Callable[[], Iterable[Rows]] = list  # gives the rows in source order, any number of times
     position: Changes = field(default_factory=dict)
-    losses: list[Reject] = field(default_factory=list)
+    losses: list[Reject] = field(default_factory=list)  # known gaps, which go to the rejects
+    skipped: int = 0  # messages that hold no row and are no mistake, such as tombstones
     first_file: str | None = None
     large: bool = False  # too much to keep in memory
 
@@ -46,6 +47,7 @@ class Source:
     caught_up = False
     ended = False
     lag = 0  # messages that wait at the source
+    trouble: str | None = None  # what keeps some or all rows from coming right now, in a few words
     partitions = 1
     behind: Sequence[int] = ()  # the partitions that have a backlog
 

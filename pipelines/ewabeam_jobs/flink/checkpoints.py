@@ -17,6 +17,7 @@ class LaneState:
     notes: Saved = stored("notes")  # the source's position
     watermark: Watermark = stored("watermark")
     read: int = stored("read", 0)
+    skipped: int = stored("skipped", 0)
     latest: int = stored("latest", NEVER)  # the greatest time of a row
     clock: int = stored("clock", 0)  # the last time given to a row that has none of its own
     before: int | None = stored("before", None)  # in a backlog, its reach before its last poll

@@ -58,6 +58,7 @@ class Lane:
             self.notes.update(polled.position)
             self.source.committed()
         state.notes = self.notes.saved
+        state.skipped += polled.skipped
         state.latest = max([state.latest, *(int(_times(r).max(initial=NEVER)) for r in found)])
         return found, polled.losses
 

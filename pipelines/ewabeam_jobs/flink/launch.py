@@ -156,6 +156,8 @@ def _launch_flink(stack: ExitStack, beam_args: Sequence[str]) -> Launch:
         endpoint = stack.enter_context(job_server(program, jar))
     _check_flags(beam_args, endpoint)
     own = [f"--job_endpoint={endpoint}"]
+    if not embedded:  # Beam's Java side cannot read a URL that ends in a slash
+        own += [f"--flink_master={master.url}"]
     file = None
     if embedded:
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="ewabeam-flink-"))

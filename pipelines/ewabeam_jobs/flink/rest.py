@@ -22,16 +22,20 @@ class Unreachable(EwabeamError):
 class Master:
     address: str
 
+    @property
+    def url(self) -> str:
+        """With a scheme and a port, and no slash at its end."""
+        url = self.address.strip().rstrip("/")
+        url = url if "://" in url else f"http://{url}"
+        return url if url.rpartition(":")[2].isdigit() else f"{url}:{DEFAULT_PORT}"
+
     def call(self, path: str, body: Any = None, method: str | None = None) -> Any:
-        url = self.address if "://" in self.address else f"http://{self.address}"
-        if not url.rpartition(":")[2].isdigit():
-            url += f":{DEFAULT_PORT}"
         data = None if body is None else json.dumps(body).encode()
         # Flink's own client uses no proxy, so neither may the check that it will get through.
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         try:
             with opener.open(
-                urllib.request.Request(url + path, data, method=method), None, 20
+                urllib.request.Request(self.url + path, data, method=method), None, 20
             ) as r:
                 return json.load(r)
         except (OSError, ValueError) as error:

@@ -21,7 +21,7 @@ from ewabeam_jobs.connectors.places import with_places
 from ewabeam_jobs.connectors.registry import open_sink
 from ewabeam_jobs.flink.lanes import FlinkJob
 from ewabeam_jobs.flink.launch import Launch, explained, is_flink, launch
-from ewabeam_jobs.flink.stream_folder import StreamFolder
+from ewabeam_jobs.flink.stream_folder import StreamFolder, snapshot_path
 from ewabeam_jobs.flink.stream_setup import first_look, for_workers, saved_stream
 from ewabeam_jobs.flink.stream_sink import GatherDeliveries, WriteDeliveries
 from ewabeam_jobs.flink.stream_source import REJECTS, ReadLanes
@@ -150,4 +150,4 @@ def _from_last_snapshot(
     if snapshot := named or (last and last.as_uri()):
         console.note(f"going on from {named or last}")
         cluster = cluster.restoring(snapshot)
-    return cluster, folder.new_run(last)
+    return cluster, folder.new_run(last, snapshot_path(named) if named else None)

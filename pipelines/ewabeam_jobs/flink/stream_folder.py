@@ -9,12 +9,20 @@ flink/rejects    each writer's rejects
 import json
 import shutil
 import uuid
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
+from urllib.parse import unquote, urlsplit
 
 from ewabeam.state.store import Store
 from ewabeam_jobs.summary import COUNTS, Summary
+
+
+def snapshot_path(name: str) -> Path:
+    """Flink takes a path or a file: URL. Any other URL gives a path that is in no run."""
+    url = urlsplit(name)
+    return Path(unquote(url.path) if url.scheme == "file" else name)
 
 
 @dataclass(frozen=True)
@@ -45,14 +53,17 @@ class StreamFolder:
                 return snapshots[-1]
         return None
 
-    def new_run(self, needed: Path | None) -> Path:
-        """The next run's folder. Of the earlier ones, only the one that holds `needed` stays."""
+    def new_run(self, *needed: Path | None) -> Path:
+        """The next run's folder. Of the earlier ones, only those that hold a `needed` path stay."""
         runs = self.runs()
         new = self.path("runs") / str(int(runs[-1].name) + 1 if runs else 1)
         new.mkdir()
         for run in runs:
-            if not (needed and needed.is_relative_to(run)):
+            if not any(path and path.resolve().is_relative_to(run.resolve()) for path in needed):
                 shutil.rmtree(run, ignore_errors=True)
+        for name in self.path("progress").glob("writer-*"):  # no writer is held up any more
+            with suppress(OSError, ValueError):
+                self.publish(name.name, json.loads(name.read_bytes()) | {"trouble": None})
         return new
 
     def publish(self, name: str, progress: dict[str, Any]) -> None:
@@ -68,6 +79,10 @@ class StreamFolder:
             except (OSError, ValueError):  # cut by a power loss, or replaced just now over NFS
                 continue
         return found
+
+    def last_poll(self) -> int:
+        """Changes whenever a reader reports."""
+        return sum(file.stat().st_mtime_ns for file in self.path("progress").glob("lane-*"))
 
     def totals(self) -> Summary:
         progress = self.progress()

@@ -5,6 +5,7 @@ its next write first takes back all that came after: each row stays in a folder 
 """
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import apache_beam as beam
@@ -19,6 +20,7 @@ from ewabeam.state.notes import Notes
 from ewabeam.state.records import ID
 from ewabeam.state.store import sync
 from ewabeam_jobs.connectors.commit import Commit
+from ewabeam_jobs.connectors.refused import take_refused
 from ewabeam_jobs.connectors.registry import open_sink
 from ewabeam_jobs.flink.checkpoints import WriterState, encoded, writer_state
 from ewabeam_jobs.flink.lanes import FlinkJob
@@ -78,6 +80,7 @@ class WriteDeliveries(beam.DoFn):
         job, (bucket, delivery), state = self._job, element, writer_state(saved.read())
         notes = Notes(job.folder.path("writers") / str(bucket), state.notes, bucket)
         notes.put(ID, job.state_id)
+        self._sink.held_up = partial(self._report, bucket, state)
         self._sink.roll_back(notes)
         rejects: list[bytes] = []
         rules = StreamRules(job.settings, rejects.extend, locate)
@@ -88,12 +91,18 @@ class WriteDeliveries(beam.DoFn):
                 draft.cut({}, 0)
             commit.save()
             self._sink.publish(notes)
+            rejects += (refused := take_refused(notes))
+            rules.counts.add_refused(len(refused))
         else:
             rejects, rules.counts.rejected = delivery, len(delivery)
         self._write_rejects(bucket, rejects, state)
         state.counts = {n: state.counts.get(n, 0) + getattr(rules.counts, n) for n in COUNTS}
         saved.write(encoded(state))
         job.folder.publish(f"writer-{bucket}", state.counts)
+
+    def _report(self, bucket: int, state: WriterState, trouble: str) -> None:
+        """It stands until the delivery is written."""
+        self._job.folder.publish(f"writer-{bucket}", {**state.counts, "trouble": trouble})
 
     def _write_rejects(self, bucket: int, lines: list[bytes], state: WriterState) -> None:
         file = self._job.folder.path("rejects") / f"{bucket:03}.jsonl"

@@ -95,8 +95,8 @@ class ReadLanes(beam.DoFn, beam.RestrictionProvider):
         # Rows that run ahead of the slowest backlog could only pile up in Flink's state.
         backlogs = [o["reached"] for o in others if o["lane"] != lane and o["reached"] is not None]
         if state.before is not None and backlogs and state.before > min(backlogs) + wait:
-            lag = sum(some["lag"] for some in others if some["lane"] == lane)
-            self._publish(lane, state, state.before, lag, [])
+            own = next((some for some in others if some["lane"] == lane), {"lag": 0})
+            self._publish(lane, state, state.before, own | {"problems": []})
             tracker.defer_remainder()
             return
         reader = lane_at(job, lane, state.notes)
@@ -129,7 +129,8 @@ class ReadLanes(beam.DoFn, beam.RestrictionProvider):
             yield beam.pvalue.TaggedOutput(REJECTS, (lane, rejects))
         if state.watermark.at > NOTHING:
             estimator.set_watermark(Timestamp(micros=state.watermark.at))
-        self._publish(lane, state, reached, source.lag, list(reader.said))
+        news = {"lag": source.lag, "trouble": source.trouble, "problems": list(reader.said)}
+        self._publish(lane, state, reached, news)
         # Flink passes a watermark on only between bundles, or at a checkpoint. A rest makes sure of
         # such a gap, and its shortest is a second.
         rests = not source.behind and wait >= 2 * CELL
@@ -163,11 +164,11 @@ class ReadLanes(beam.DoFn, beam.RestrictionProvider):
         return batch.add_column(batch.schema.get_field_index(ORDER), STAMP, to_arrow(nanos // 1000))
 
     def _publish(
-        self, lane: int, state: LaneState, reached: int | None, lag: int, problems: list[str]
+        self, lane: int, state: LaneState, reached: int | None, news: dict[str, Any]
     ) -> None:
         progress = {"lane": lane, "newest": state.watermark.newest, "reached": reached}
-        progress |= {"read": state.read, "lag": lag}
-        self._job.folder.publish(f"lane-{lane}", {**progress, "problems": problems})
+        progress |= {"read": state.read, "skipped": state.skipped}
+        self._job.folder.publish(f"lane-{lane}", news | progress)
 
 
 def _advance(

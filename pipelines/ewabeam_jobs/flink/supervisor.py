@@ -13,12 +13,13 @@ from ewabeam_jobs import console
 from ewabeam_jobs.flink.launch import OUR_ERROR, Launch, failure
 from ewabeam_jobs.flink.rest import Master, Unreachable
 from ewabeam_jobs.flink.stream_folder import StreamFolder
-from ewabeam_jobs.status import EVERY_SECONDS
+from ewabeam_jobs.status import EVERY_SECONDS, status_line
 from ewabeam_jobs.stopping import Stop
 from ewabeam_jobs.summary import COUNTS, Summary
 
 _LOOK_SECONDS = 0.5
 _ALIVE_SECONDS = 3.0
+_SILENT_SECONDS = 30.0
 
 
 def stop_abandoned(address: str | None, name: str, folder: StreamFolder) -> None:
@@ -30,10 +31,9 @@ def stop_abandoned(address: str | None, name: str, folder: StreamFolder) -> None
             console.note(f"stopping this state's job {job}, which still runs at {address}")
             _stop(Master(address), job, folder.runs()[-1])
     except Unreachable:
-        lanes = list(folder.path("progress").glob("lane-*"))
-        written = [file.stat().st_mtime_ns for file in lanes]
+        polled = folder.last_poll()
         time.sleep(_ALIVE_SECONDS)
-        if written != [file.stat().st_mtime_ns for file in lanes]:
+        if polled != folder.last_poll():
             raise EwabeamError(
                 f"the state in {folder.state} is in use by a job at {address}, a silent master"
             ) from None
@@ -57,7 +57,8 @@ class Supervisor:
     def run(self, pipeline: Pipeline, stop: Stop) -> Summary:
         """Runs the job until it is stopped, and returns what it did meanwhile."""
         self._before = self._shown = self.folder.totals()
-        self._shown_at = time.monotonic()
+        self._shown_at = self._polled_at = time.monotonic()
+        self._polled, self._was_in_trouble = self.folder.last_poll(), False
         result, job = pipeline.run(), None
         try:
             # A job that is still on its way cannot be stopped, and must not be left behind.
@@ -102,20 +103,25 @@ class Supervisor:
         for problem in (text for lane in progress for text in lane["problems"]):
             if self._is_news(problem):
                 console.say(problem)
+        if (polled := self.folder.last_poll()) != self._polled:
+            self._polled, self._polled_at = polled, time.monotonic()
         if (seconds := time.monotonic() - self._shown_at) >= EVERY_SECONDS:
             self._show(seconds, sum(lane["lag"] for lane in progress))
 
     def _show(self, seconds: float, lag: int) -> None:
-        now = self.folder.totals()
+        now, trouble = self.folder.totals(), self._trouble()
         if now.rejected != self._shown.rejected:
             self.folder.gather_rejects(self.rejects)
-        if now != self._shown or lag:
+        if now != self._shown or lag or trouble or self._was_in_trouble:
             rate = max(0, now.read - self._shown.read) / seconds
-            console.note(
-                f"{rate:,.{1 if rate < 10 else 0}f} rows/s, lag {lag:,}, {now.written:,} written, "
-                f"{now.late:,} late, {now.rejected:,} rejected"
-            )
-        self._shown, self._shown_at = now, time.monotonic()
+            console.note(status_line(rate, lag, f"{now.written:,} written", now, trouble))
+        self._shown, self._shown_at, self._was_in_trouble = now, time.monotonic(), bool(trouble)
+
+    def _trouble(self) -> str | None:
+        troubles = sorted({some.get("trouble") or "" for some in self.folder.progress()} - {""})
+        if not troubles and (silent := time.monotonic() - self._polled_at) > _SILENT_SECONDS:
+            return f"nothing has read the source for {silent:.0f} s: see the job in Flink"
+        return "; ".join(troubles[:3]) or None
 
     def _is_news(self, subject: object) -> bool:
         known = subject in self._said

@@ -19,6 +19,7 @@ from ewabeam_jobs.connectors.commit import drop_uncommitted, forget, unpublished
 from ewabeam_jobs.connectors.files.rejects import publish_rejects
 from ewabeam_jobs.connectors.layouts import TELLING_ROWS
 from ewabeam_jobs.connectors.places import check_output_is_there, noted_output
+from ewabeam_jobs.connectors.refused import publish_refused
 from ewabeam_jobs.connectors.source import Poll, Source, Withdrawn
 from ewabeam_jobs.formats.rows import Rows
 from ewabeam_jobs.inference.checks import Checks
@@ -38,6 +39,7 @@ class Loop:
         self.totals = tracked(Summary(rejects_file=job.settings.rejects))
         self._job = job
         self._status = Status(job.store, self.totals)
+        job.sink.held_up = self._status.held_up
         self._checks: Checks | None = None
         self._note_waiting(Waiting(job.store.get(WAITING)), ClockWatch(job.store.get(CLOCKS)))
         self._progress = job.store.get(PROGRESS) or Progress()
@@ -71,7 +73,7 @@ class Loop:
                         break
                     source.pause(min(left, _POLL_SECONDS))
             if not job.settings.once:
-                self._status.show(source.lag)
+                self._status.show(source.lag, source.trouble)
         self._step(source, source.last_poll())
 
     def is_new(self, found: Iterable[Rows]) -> bool | None:
@@ -169,6 +171,7 @@ class Loop:
         job.layouts.changes, job.origins.changes = {}, {}
         self._note_waiting(attempt.waiting, attempt.rules.clocks)
         self.totals.add(attempt.counts)
+        self.totals.skipped += polled.skipped
         self._status.committed(attempt.new_keys - len(expired), attempt.rules.first_reject)
         self._status.advise(self._checks.notes() if self._checks else [])
         if attempt.refolded:
@@ -188,5 +191,7 @@ class Loop:
         return [key for key in silent if key not in waiting]
 
     def _publish(self) -> None:
-        publish_rejects(self._job.store, Path(str(self._job.settings.rejects)))
-        self._job.sink.publish(self._job.store)
+        store, rejects = self._job.store, Path(str(self._job.settings.rejects))
+        publish_rejects(store, rejects)
+        self._job.sink.publish(store)
+        self.totals.add_refused(publish_refused(store, rejects))

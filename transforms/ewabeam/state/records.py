@@ -69,6 +69,8 @@ class ReadFile(NamedTuple):
 class KafkaPosition:
     cluster: str | None = stored("cluster")
     offsets: dict[int, int] = stored("offsets")  # the next to read in each partition
+    topic_id: str | None = stored("topic_id", None)
+    epochs: dict[int, int] = stored("epochs", {})  # the leader's, of each one's last message
 
 
 @dataclass(frozen=True)
