@@ -6,6 +6,8 @@ import pyarrow as pa
 
 from ewabeam.core.series import stat_fields
 from ewabeam_jobs import console
+from ewabeam_jobs.batch_events import batch_watch
+from ewabeam_jobs.connectors.events_place import with_events
 from ewabeam_jobs.connectors.files.handover import batch_state
 from ewabeam_jobs.connectors.files.output import Output
 from ewabeam_jobs.formats.files import find_files
@@ -28,19 +30,31 @@ def _run(settings: Settings, every_field: bool) -> Summary:
     output = Output.of(settings.output, settings.format, settings.rejects)
     files = find_files(settings.inputs)
     output.check(file.path for file in files)
+    settings = with_events(settings, output.path, output.rejects)
     reading = replace(settings.reading, typed_times=output.form == "parquet")
     layout = survey(files, reading, every_field=every_field)
     options = settings.options_for(layout)
     console.note(layout.describe())
-    with batch_state(settings, options, layout, files) as keep:
+    with (
+        batch_state(settings, options, layout, files) as keep,
+        batch_watch(settings, layout, options) as watch,
+    ):
         with output.staged() as draft:
             if settings.runner == "local":
                 schema = pa.schema([*layout.schema, *stat_fields(options)])
-                fold = FileFold(files, layout, options, draft, settings.strict, not every_field)
+                fold = FileFold(
+                    files, layout, options, draft, settings.strict, not every_field, watch
+                )
                 _, series, summary = fold.into(lambda: draft.writer(schema, options))
             else:
                 from ewabeam_jobs.flink.batch import write
 
-                series, summary = write(settings, files, layout, options, draft, not every_field)
-        keep(series)
+                series, summary = write(
+                    settings, files, layout, options, draft, not every_field, watch
+                )
+            if watch:
+                summary.events, summary.events_place = watch.finish(), settings.events
+        if watch:
+            watch.publish()
+        keep(series, watch.table if watch else None)
     return summary

@@ -9,11 +9,14 @@ from zoneinfo import ZoneInfo
 from ewabeam.durations import SECOND, UNIT_NANOS
 from ewabeam.errors import UsageError
 from ewabeam.options import AVERAGE_OPTIONS, Options
+from ewabeam.watch.rules import WatchRules
 from ewabeam_jobs.connectors.addresses import Address, kind_of, parse_address
 from ewabeam_jobs.formats.options import ReadOptions
 
 if TYPE_CHECKING:
     from ewabeam_jobs.formats.layout import Layout
+
+_CLIENT_OPTIONS = ("source_option", "sink_option", "events_option")
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,9 @@ class Settings:
     start_at: str | int = "earliest"  # or latest, or a time
     source_option: dict[str, str] = field(default_factory=dict, repr=False)
     sink_option: dict[str, str] = field(default_factory=dict, repr=False)
+    watch: WatchRules = field(default_factory=WatchRules)
+    events: str | None = None
+    events_option: dict[str, str] = field(default_factory=dict, repr=False)
 
     @classmethod
     def of(cls, command: str, inputs: list[str], beam: list[str], given: dict[str, Any]) -> Self:
@@ -52,7 +58,8 @@ class Settings:
         reading = {f.name: given[f.name] for f in fields(ReadOptions) if f.name in given}
         reading["columns"] = [name for text in given.get("columns", ()) for name in text.split(",")]
         own = {f.name: given[f.name] for f in fields(cls) if f.name in given}
-        own |= {name: dict(own.get(name, ())) for name in ("source_option", "sink_option")}
+        own |= {name: dict(own.get(name, ())) for name in _CLIENT_OPTIONS}
+        own["watch"] = WatchRules.of(*map(given.get, ("alert", "alert_after", "silent")))
         if command == "etl":
             own["wait"] = 0
         if "from" in given:
@@ -66,6 +73,7 @@ class Settings:
             settings._check_resuming()
         elif broker := next(filter(None, map(parse_address, inputs)), None):
             raise UsageError(f"{command} reads files; for {broker}, use: ewabeam stream")
+        settings._check_watching()
         return settings
 
     @property
@@ -113,7 +121,20 @@ class Settings:
                 "say what they count with --time-unit"
             )
         check_names(layout.schema.names, options)
+        self.watch.fitted(options)
+        if self.watch.silent and (not layout.time or layout.time_is_counter):
+            raise UsageError("--silent needs real times: name them with --time and --time-unit")
         return options
+
+    def _check_watching(self) -> None:
+        if self.events and not self.watch:
+            raise UsageError("--events needs a rule that gives some: --alert or --silent")
+        if self.events_option and not parse_address(self.events or "-"):
+            raise UsageError("--events-option is for events that go to Kafka or MQTT")
+        self.watch.check_expire(self.expire)
+        # A stream would otherwise say so only when its first rows show the columns.
+        if self.watch and (values := self.reading.value) and "*" not in "".join(values):
+            self.watch.fitted(Options.of(**self.averages | {"value": values}))
 
     def _check_resuming(self) -> None:
         if self.once and any(name == "-" or parse_address(name) for name in self.inputs):

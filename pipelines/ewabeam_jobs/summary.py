@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-COUNTS = ("read", "written", "rejected", "tied", "late", "duplicates", "skipped")
+COUNTS = ("read", "written", "rejected", "tied", "late", "duplicates", "skipped", "events")
 
 
 @dataclass
@@ -15,6 +15,8 @@ class Summary:
     duplicates: int = 0
     skipped: int = 0  # messages that hold no row, and so are not among those read
     rejects_file: str | None = None
+    events: int = 0
+    events_place: str | None = None  # set where the job has rules
 
     def add(self, other: "Summary") -> None:
         for name in COUNTS:
@@ -44,6 +46,9 @@ class Summary:
             parts.append(f"{self.duplicates:,} duplicates dropped")
         if self.skipped:
             parts.append(f"{self.skipped:,} messages passed over")
+        if self.events_place:
+            where = f" (see {self.events_place})" if self.events else ""
+            parts.append(f"{self.events:,} events{where}")
         return ", ".join(parts)
 
 

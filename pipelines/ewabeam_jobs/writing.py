@@ -10,6 +10,8 @@ from ewabeam.options import Options
 from ewabeam_jobs.formats import FORMATS, load
 from ewabeam_jobs.formats.json.writer import objects
 
+JSON = "__json__"  # each row's message, where that is made already
+
 
 class Writer(Protocol):
     def write(self, batch: pa.RecordBatch) -> None: ...
@@ -27,4 +29,6 @@ def open_writer(
 
 def json_lines(batch: pa.RecordBatch) -> pa.Array:
     """One JSON object for each row, as bytes with no line end."""
+    if JSON in batch.schema.names:
+        return batch.column(JSON)
     return objects(visible(batch), b"") if len(batch) else from_bytes([])

@@ -120,6 +120,24 @@ GROUPS: dict[str, list[Flag]] = {
             _duration_or_never,
         ),
     ],
+    "watching": [
+        Flag(
+            "--alert COL=MIN:MAX ...", "send an event when a value or stat leaves this range", JOBS
+        ),
+        Flag("--alert-after N", "only N rows in a row raise or clear an alert (default 1)", JOBS),
+        Flag("--silent TIME", "send an event when a key has had no reading for this long", JOBS),
+        Flag(
+            "--events DEST",
+            "a JSON Lines file (default: beside the output), kafka:// or mqtt://",
+            JOBS,
+        ),
+        Flag(
+            "--events-option NAME=VALUE ...",
+            "a setting of the events' client",
+            JOBS,
+            parse_client_option,
+        ),
+    ],
     "brokers": [
         Flag("--key-from-message", "key by Kafka key or MQTT topic", _STREAM),
         Flag(

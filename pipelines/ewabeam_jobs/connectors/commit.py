@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 from ewabeam.state.notes import Changes, Notes
-from ewabeam.state.records import COMMIT, FOLDER, FORGOTTEN, FORGOTTEN_UNTIL
+from ewabeam.state.records import COMMIT, FOLDER, FORGOTTEN, FORGOTTEN_UNTIL, WATCHED_COMMIT
 from ewabeam.state.store import Store, last_time, sync
 
 
@@ -46,6 +46,7 @@ def forget(store: Store, keys: list[bytes]) -> None:
     latest = min(max(last_time(record) for _, record in store.seed(keys)), time.time_ns())
     store.put(FORGOTTEN_UNTIL, max(latest, store.get(FORGOTTEN_UNTIL) or latest))
     store.remove(keys)
+    store.put(WATCHED_COMMIT, None)
     if (folder := store.get(FOLDER)) and folder.has_history:
         store.update(dict.fromkeys((FORGOTTEN[key.hex()] for key in keys), store.get(COMMIT)))
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from ewabeam.errors import StateError, UsageError
 from ewabeam.state.notes import Changes, Notes
 from ewabeam.state.records import BACKFILL, OUTPUT
+from ewabeam_jobs.connectors.events_place import with_events
 from ewabeam_jobs.connectors.files.output import Output
 from ewabeam_jobs.formats.files import find_files, is_url
 from ewabeam_jobs.settings import Settings
@@ -34,7 +35,7 @@ def with_places(settings: Settings) -> Settings:
     )
     if settings.source_kind == "files":
         _check_inputs(settings)
-    return settings
+    return with_events(settings, output.path, output.rejects)
 
 
 def own_paths(settings: Settings) -> list[Path]:

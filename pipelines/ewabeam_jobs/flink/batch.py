@@ -18,6 +18,7 @@ from ewabeam.core.ordering import sorted_batches
 from ewabeam.core.series import Folded, SeriesTable
 from ewabeam.options import Options
 from ewabeam_jobs import console
+from ewabeam_jobs.batch_events import BatchWatch
 from ewabeam_jobs.connectors.files.output import Draft
 from ewabeam_jobs.flink.batch_steps import (
     REPORTS,
@@ -29,6 +30,7 @@ from ewabeam_jobs.flink.batch_steps import (
     save_series,
     split_file,
 )
+from ewabeam_jobs.flink.batch_watch import WatchParts, gather_watched
 from ewabeam_jobs.flink.launch import launch
 from ewabeam_jobs.formats.containers import container_of
 from ewabeam_jobs.formats.files import InputFile, absolute_file
@@ -55,6 +57,7 @@ def write(
     options: Options,
     draft: Draft,
     stops_at_later_fields: bool,
+    watch: BatchWatch | None,
 ) -> tuple[SeriesTable, Summary]:
     with launch(settings.runner, settings.beam_flags) as cluster:
         job = Job(
@@ -69,13 +72,15 @@ def write(
         )
         name = f"--job_name=ewabeam-batch-{uuid.uuid4().hex[:12]}"
         pipeline = beam.Pipeline(options=cluster.options(name))
-        _build(pipeline, job, files, bool(settings.state))
+        _build(pipeline, job, files, settings)
         cluster.finish(pipeline)
     reports = job.load_reports()
     if stops_at_later_fields and any(r.checks and r.checks.new_fields for r in reports):
         raise LaterFields
     summary = _account(job, reports, draft)
     _assemble(job, [report for report in reports if report.part], draft)
+    if watch:
+        gather_watched(job, reports, watch)
     return _series(job, reports), summary
 
 
@@ -96,7 +101,7 @@ def _size_in_memory(files: list[InputFile], layout: Layout) -> int:
     return size
 
 
-def _build(pipeline: beam.Pipeline, job: Job, files: list[InputFile], keeps_series: bool) -> None:
+def _build(pipeline: beam.Pipeline, job: Job, files: list[InputFile], settings: Settings) -> None:
     read = (
         pipeline
         | "Files" >> beam.Create(list(enumerate(files)), reshuffle=False)
@@ -105,7 +110,7 @@ def _build(pipeline: beam.Pipeline, job: Job, files: list[InputFile], keeps_seri
         | "Read" >> beam.ParDo(ReadPieces(job)).with_outputs(REPORTS, main="rows")
     )
     read.rows.element_type = BUCKETED
-    fold = beam.ParDo(FoldBuckets(job.options, gives_final=keeps_series))
+    fold = beam.ParDo(FoldBuckets(job.options, gives_final=bool(settings.state)))
     folded = read.rows | "Fold" >> fold.with_outputs(FINAL, main="rows")
     folded.rows.element_type = Folded
     reports = [
@@ -113,6 +118,8 @@ def _build(pipeline: beam.Pipeline, job: Job, files: list[InputFile], keeps_seri
         folded.rows | "Write" >> beam.ParDo(WriteParts(job)),
         folded[FINAL] | "Save series" >> beam.Map(save_series, job),
     ]
+    if settings.watch:
+        reports.append(folded.rows | "Watch" >> beam.ParDo(WatchParts(job, settings.watch)))
     # A report counts only if its bundle does, so the files of a failed attempt are left out.
     _ = (
         [some | f"Pack {n}" >> beam.Map(_packed) for n, some in enumerate(reports)]

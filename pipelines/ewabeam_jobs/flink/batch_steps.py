@@ -50,6 +50,7 @@ class Report:
     part: str | None = None
     in_source_order: bool = True  # whether each key's time order was also its source order
     series: str | None = None
+    watched: tuple[str, str] | None = None  # the events, and the keys' alert states
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,7 @@ from ewabeam_jobs.inference.checks import Checks
 from ewabeam_jobs.local.origins import Origins
 from ewabeam_jobs.local.refold import Rewind, earliest_late
 from ewabeam_jobs.local.waiting import Waiting
+from ewabeam_jobs.local.watcher import Watcher
 from ewabeam_jobs.rules import OutOfOrder, StreamRules
 from ewabeam_jobs.settings import Settings
 from ewabeam_jobs.stopping import Stop
@@ -48,6 +49,7 @@ class StreamJob:
     origins: Origins
     sink: Sink
     stop: Stop
+    watcher: Watcher | None = None
 
     @property
     def spill(self) -> Path:
@@ -68,6 +70,7 @@ class Attempt:
         self._job, self._polled, self._checks = job, polled, checks
         self._rewind: Rewind | None = None
         self._unsorted = False
+        self._watch = job.watcher.begin() if job.watcher else None
         self.rules.reject(polled.losses)
 
     def fold(self, wait: int, caught_up: bool, sort: bool) -> None:
@@ -112,7 +115,10 @@ class Attempt:
             self.rules.read(rows)
             if self._checks:
                 self._checks.see(rows)
-            yield self.rules.admit(self._job.origins.mark(rows), self._job.layouts.layout)
+            batch = self.rules.admit(self._job.origins.mark(rows), self._job.layouts.layout)
+            if self._watch:
+                self._watch.hear(batch)
+            yield batch
         yield from self.rules.clocks.due()
 
     def _sorted(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -159,6 +165,8 @@ class Attempt:
         if folded.late is not None and self._unsorted:
             raise OutOfOrder
         self.rules.deliver(folded, self._job.layouts.layout, draft)
+        if self._watch:
+            self._watch.see(folded, replay=self._rewind is not None)
 
 
 def _up_to(rows: int, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

@@ -22,6 +22,7 @@ from ewabeam.core.series import Folded, SeriesTable
 from ewabeam.core.threads import behind
 from ewabeam.options import Options
 from ewabeam_jobs import console
+from ewabeam_jobs.batch_events import BatchWatch
 from ewabeam_jobs.connectors.files.output import Draft
 from ewabeam_jobs.formats.files import InputFile
 from ewabeam_jobs.formats.layout import Layout
@@ -65,6 +66,7 @@ class FileFold:
     draft: Draft  # takes the rejects and the spill files
     strict: bool
     stops_at_later_fields: bool = False
+    watch: BatchWatch | None = None
     _folding: bool = field(default=False, init=False)  # until then Beam, loading, needs a core
 
     def into(
@@ -77,6 +79,8 @@ class FileFold:
         self, open_target: Callable[[], AbstractContextManager[Target]], sort: bool
     ) -> tuple[Target, SeriesTable, Summary]:
         self.draft.clear()
+        if self.watch:
+            self.watch.restart()
         checks = Checks(self.layout)
         with ExitStack() as stack:
             rejects = stack.enter_context(self.draft.rejects.open("wb"))
@@ -94,6 +98,8 @@ class FileFold:
                     raise OutOfOrder
                 summary.add_folded(len(folded.batch), folded.ties, folded.duplicates)
                 write(folded.batch)
+                if self.watch:
+                    self.watch.see(folded)
 
             started = _head_start(batches, partial(import_module, "ewabeam_jobs.local.pipeline"))
             from ewabeam_jobs.local.pipeline import fold_locally

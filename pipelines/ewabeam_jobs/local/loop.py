@@ -26,6 +26,7 @@ from ewabeam_jobs.inference.checks import Checks
 from ewabeam_jobs.local.attempt import Attempt, StreamJob
 from ewabeam_jobs.local.refold import earliest_late
 from ewabeam_jobs.local.waiting import Waiting
+from ewabeam_jobs.local.watcher import check_events_delivered
 from ewabeam_jobs.rules import sorting_if_needed
 from ewabeam_jobs.status import Status
 from ewabeam_jobs.summary import Summary, tracked
@@ -36,7 +37,9 @@ _TELLING_ROWS_AHEAD = 10
 
 class Loop:
     def __init__(self, job: StreamJob) -> None:
-        self.totals = tracked(Summary(rejects_file=job.settings.rejects))
+        self.totals = tracked(
+            Summary(rejects_file=job.settings.rejects, events_place=job.settings.events)
+        )
         self._job = job
         self._status = Status(job.store, self.totals)
         job.sink.held_up = self._status.held_up
@@ -60,6 +63,9 @@ class Loop:
                 f"the state in {store.folder} holds rows for another kind of output: "
                 "run the earlier command once more, so that they are delivered"
             )
+        if self._job.watcher:
+            self._job.watcher.recover()
+        check_events_delivered(store)
 
     def run(self, source: Source) -> None:
         job = self._job
@@ -99,7 +105,10 @@ class Loop:
         job = self._job
         wait = 0 if source.ended or job.settings.late == "refold" else job.settings.wait
         due = job.layouts.settled and self._are_rows_due(source, wait)
-        if not (polled.has_rows or polled.position or polled.losses or due):
+        if job.watcher:
+            job.watcher.polled(source, polled.has_rows)
+        has_news = polled.has_rows or polled.position or polled.losses or due
+        if not (has_news or (job.watcher and job.watcher.is_due())):
             return False
         check_output_is_there(job.settings, job.store)
         try:
@@ -164,10 +173,14 @@ class Loop:
         if job.layouts.settled:
             self._progress = Progress(self._progress.rows + attempt.counts.read, newest, furthest)
             commit.changes[PROGRESS] = self._progress
+        if job.watcher:
+            attempt.counts.events = job.watcher.end(attempt.waiting)
         with job.store.transaction():
             job.store.write(attempt.records.items(), None if timed else now)
             commit.save()
             forget(job.store, expired := self._silent_keys(attempt))
+            if job.watcher:
+                job.watcher.save(expired)
         job.layouts.changes, job.origins.changes = {}, {}
         self._note_waiting(attempt.waiting, attempt.rules.clocks)
         self.totals.add(attempt.counts)
@@ -193,5 +206,7 @@ class Loop:
     def _publish(self) -> None:
         store, rejects = self._job.store, Path(str(self._job.settings.rejects))
         publish_rejects(store, rejects)
+        if self._job.watcher:
+            self._job.watcher.publish()
         self._job.sink.publish(store)
         self.totals.add_refused(publish_refused(store, rejects))

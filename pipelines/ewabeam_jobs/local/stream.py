@@ -17,6 +17,7 @@ from ewabeam_jobs.connectors.source import SourceJob
 from ewabeam_jobs.local.attempt import StreamJob
 from ewabeam_jobs.local.loop import Loop
 from ewabeam_jobs.local.origins import Origins
+from ewabeam_jobs.local.watcher import Watcher
 from ewabeam_jobs.settings import Settings
 from ewabeam_jobs.stopping import Stop, Stopped
 from ewabeam_jobs.summary import Summary
@@ -29,6 +30,8 @@ def run(settings: Settings, stop: Stop) -> Summary:
         layouts = Layouts(store, settings)
         sink = opened.enter_context(closing(open_sink(settings, stop)))
         job = StreamJob(settings, store, layouts, Origins(store), sink, stop)
+        if settings.watch:
+            job.watcher = opened.enter_context(closing(Watcher(settings, store, layouts, stop)))
         shutil.rmtree(job.spill, ignore_errors=True)
         job.spill.mkdir()
         loop = Loop(job)

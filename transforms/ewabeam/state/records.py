@@ -120,6 +120,10 @@ ORIGINS = Topic("origin", Origin)  # by the number that waiting rows and histori
 FORGOTTEN = Topic("forgotten", int)  # the commit that forgot a key, by the key in hex
 FORGOTTEN_UNTIL = Note("forgotten_until", int)
 
+WATCH_PAGES = Topic("watch", bytes)  # the keys' alert states, as Arrow IPC; a later number wins
+WATCHED_COMMIT = Note("watched", int)  # the commit that those pages are true for
+EVENTS = Note("events", dict[str, Any])  # the notes of the events' sink
+
 FILES = Topic("file", ReadFile)  # by number
 KAFKA = Topic("kafka", KafkaPosition)  # by Kafka topic
 MQTT = Note("mqtt", MqttPosition)

@@ -132,6 +132,10 @@ class Store(Notes):
         self._query("CREATE INDEX IF NOT EXISTS series_by_last ON series (last)")
         return [key for (key,) in self._query("SELECT key FROM series WHERE last < ?", [since])]
 
+    def last_times(self) -> list[tuple[bytes, int]]:
+        """Each key, with when it was last heard of."""
+        return self._query("SELECT key, last FROM series")
+
     def count(self) -> int:
         return int(self._query("SELECT count(*) FROM series")[0][0])
 

@@ -10,6 +10,8 @@ from ewabeam.errors import UsageError
 from ewabeam.options import Options
 from ewabeam.state.records import BACKFILL, FILES, Digest, ReadFile
 from ewabeam.state.store import Store, check_replaceable
+from ewabeam.watch.journal import save_watch
+from ewabeam.watch.table import WatchTable
 from ewabeam_jobs.connectors.files.contents import Content, stamp_of
 from ewabeam_jobs.connectors.files.watch import absolute
 from ewabeam_jobs.connectors.layouts import layout_notes
@@ -21,10 +23,10 @@ from ewabeam_jobs.settings import Settings
 @contextmanager
 def batch_state(
     settings: Settings, options: Options, layout: Layout, files: Sequence[InputFile]
-) -> Iterator[Callable[[SeriesTable], None]]:
+) -> Iterator[Callable[[SeriesTable, WatchTable | None], None]]:
     """Holds the state while the job runs. Gives `keep`, to call once the output is in place."""
     if not settings.state:
-        yield lambda table: None
+        yield lambda *_: None
         return
 
     state, output = (Path(p).expanduser() for p in (settings.state, settings.output or "-"))
@@ -40,9 +42,10 @@ def batch_state(
         check_replaceable(store, options)
         read = pool.map(as_read, files)
 
-        def keep(table: SeriesTable) -> None:
+        def keep(table: SeriesTable, watched: WatchTable | None) -> None:
             with store.transaction():
                 store.replace_series(table)
+                save_watch(store, watched)
                 store.update(layout_notes("files", layout, options))
                 store.update({FILES[number]: None for number in store.all(FILES)})
                 filled = (file for file in read if file.digest.length)

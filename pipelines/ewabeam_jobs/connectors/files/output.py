@@ -136,7 +136,7 @@ class Draft:
         target, rejects = self.output.path, self.output.rejects
         if has_rejects := self.rejects.stat().st_size:
             rejects.parent.mkdir(parents=True, exist_ok=True)
-            _put(self.rejects, rejects)
+            put_in_place(self.rejects, rejects)
         if target is None:
             with self.path.open("rb") as draft:
                 shutil.copyfileobj(draft, sys.stdout.buffer)
@@ -151,7 +151,7 @@ class Draft:
                 old.rename(target)
                 raise
         else:
-            _put(self.path, target)
+            put_in_place(self.path, target)
         if not has_rejects and rejects.is_file():  # they are an earlier run's
             if self.output.rejects_named:
                 rejects.write_bytes(b"")
@@ -163,7 +163,7 @@ def _is_device(path: Path) -> bool:
     return path.exists() and not (path.is_file() or path.is_dir())
 
 
-def _put(draft: Path, target: Path) -> None:
+def put_in_place(draft: Path, target: Path) -> None:
     if _is_device(target):
         with draft.open("rb") as source, target.open("ab") as sink:
             shutil.copyfileobj(source, sink)
