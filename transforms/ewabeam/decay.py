@@ -42,6 +42,11 @@ class Decay:
     column: str | None = None
 
     @property
+    def rate(self) -> tuple[float, float, int, str | None]:
+        """The same for each spelling, as for beta=0.9 and memory=10."""
+        return self.beta, self.alpha, self.halflife_nanos, self.column
+
+    @property
     def label(self) -> str:
         """What tells this decay's output columns from another's, such as `beta0.9`."""
         return f"alpha_{self.column}" if self.column else self.option + self.text

@@ -38,3 +38,9 @@ def parse_duration(value: object, option: str) -> int:
     if not 0 <= nanos < 2**63:
         raise UsageError(f"{option}={value} is out of range: it must be from 0 to 292 years")
     return int(nanos)
+
+
+def duration_text(nanos: int) -> str:
+    """In the largest unit that gives a whole number."""
+    unit = next(u for u in ("d", "h", "min", "s", "ms", "us", "ns") if nanos % _NANOS[u] == 0)
+    return f"{nanos // _NANOS[unit]}{unit}"

@@ -6,10 +6,15 @@ from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import Annotated, Any, Literal, TypeAlias, TypedDict, TypeVar, get_args
 
+from ewabeam.errors import UsageError
+
 Public = TypeVar("Public", bound=Callable[..., Any])
 Names: TypeAlias = str | Sequence[str] | None
 Rates: TypeAlias = float | Sequence[float] | None
 Duration: TypeAlias = str | timedelta
+OnChange: TypeAlias = Annotated[
+    Literal["continue"] | None, "Go on from a state with other options, where it would be refused."
+]
 
 
 class Keywords(TypedDict, total=False):
@@ -39,6 +44,18 @@ class Keywords(TypedDict, total=False):
         Literal["all", "first", "last"] | None,
         "Which rows of equal key and time count. Default: all.",
     ]
+    weight_column: Annotated[str | None, "A column with each reading's weight, 0 or more."]
+    against: Annotated[str | None, "The column that the stats cov and corr compare with."]
+    hold: Annotated[bool | None, "Each reading holds until the next row; needs a timed halflife."]
+    counter: Annotated[Names | bool, "The values that are meters, whose rise a second is averaged."]
+    angle: Annotated[Names | bool, "The values that are directions in degrees. True: all."]
+    stale: Annotated[Duration | None, "After so long with no reading, the averages are null."]
+
+
+def continues(on_change: OnChange) -> bool:
+    if on_change not in (None, "continue"):
+        raise UsageError(f"on_change={on_change!r} must be 'continue'; only a job can rebuild")
+    return on_change is not None
 
 
 def spelled_out(public: Public) -> Public:

@@ -1,21 +1,43 @@
 """What to compute, checked once before anything runs."""
 
 import math
+import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from ewabeam.combinations import STAT_OPTIONS, check_combination
 from ewabeam.decay import DECAY_OPTIONS, Decay, as_number, parse_decay
-from ewabeam.durations import UNIT_NANOS
+from ewabeam.durations import UNIT_NANOS, duration_text, parse_duration
 from ewabeam.errors import UsageError, unknown
 from ewabeam.keywords import Keywords
 
-DECAYING_STATS = ("ewa", "raw", "var", "std", "error", "zscore")
+
+class Allowed(NamedTuple):
+    """A reading is folded only if the row's number in some further column is in this range."""
+
+    noun: str
+    least: float
+    most: float
+    words: str
+
+
+DECAYING_STATS = (
+    *("ewa", "raw", "var", "std", "error", "zscore"),
+    *("sum", "weight", "prior", "drift", "cov", "corr"),
+)
 STATS = (*DECAYING_STATS, "mean", "count", "sma")
 DEFAULT_STATS = ("ewa", "mean", "count")
 MAX_WINDOW = 1_000_000
 COLUMN_OPTIONS = ("key", "value", "time")
+# The options that name a column of numbers to read beside the values, with what it may hold.
+FURTHER_INPUTS = {
+    "alpha_column": Allowed("alpha", 0, 1, "in [0, 1]"),
+    "weight_column": Allowed("weight", 0, sys.float_info.max, "a finite number from 0 up"),
+    "against": None,
+}
+VALUE_KINDS = ("counter", "angle")  # these name value columns, and "*" names them all
 _ALL_OPTIONS = tuple(Keywords.__annotations__)
 AVERAGE_OPTIONS = tuple(name for name in _ALL_OPTIONS if name not in (*COLUMN_OPTIONS, "time_unit"))
 
@@ -49,6 +71,12 @@ class Options:
     min_count: int
     decay_missing: bool
     duplicates: str
+    weight_column: str | None
+    against: str | None
+    hold: bool
+    counter: tuple[str, ...]
+    angle: tuple[str, ...]
+    stale: int | None  # nanoseconds
 
     @classmethod
     def of(cls, **given: Any) -> "Options":
@@ -56,12 +84,14 @@ class Options:
         for name in given.keys() - _ALL_OPTIONS:
             raise unknown("option", name, _ALL_OPTIONS)
         decays = [parse_decay(name, x) for name in DECAY_OPTIONS for x in _many(given.get(name))]
-        if len(times := _names("time", given)) > 1:
-            raise UsageError(f"time={list(times)} must name one column")
+        kinds = {kind: _value_names(kind, given) for kind in VALUE_KINDS}
+        values = _names("value", given)
+        if "*" not in values:
+            values += tuple(name for names in kinds.values() for name in names if name != "*")
         options = cls(
             key=_names("key", given),
-            value=_names("value", given),
-            time=times[0] if times else None,
+            value=tuple(dict.fromkeys(values)),
+            time=_name("time", given),
             time_unit=_choice("time_unit", given, UNIT_NANOS),
             decays=tuple(dict.fromkeys(decays)) or (_DEFAULT_DECAY,),
             stats=_stats(given.get("stats")),
@@ -70,19 +100,33 @@ class Options:
             min_count=_whole("min_count", given, 0, 2**53) or 0,
             decay_missing=_choice("decay_missing", given, ("true", "false")) == "true",
             duplicates=_choice("duplicates", given, ("all", "first", "last")) or "all",
+            weight_column=_name("weight_column", given),
+            against=_name("against", given),
+            hold=_choice("hold", given, ("true", "false")) == "true",
+            counter=kinds["counter"],
+            angle=kinds["angle"],
+            stale=_stale(given.get("stale")),
         )
-        options._check_combination()
+        check_combination(options)
         return options
 
     def arguments(self) -> dict[str, Any]:
         """The keywords that make these options again, fit for JSON."""
         plain = {name: getattr(self, name) for name in _ALL_OPTIONS if name not in DECAY_OPTIONS}
+        plain["stale"] = self.stale and duration_text(self.stale)
         for decay in self.decays:
             plain.setdefault(decay.option, []).append(decay.text)
         return {name: list(x) if isinstance(x, tuple) else x for name, x in plain.items()}
 
     def changed(self, **given: Any) -> "Options":
-        return Options.of(**self.arguments() | given)
+        """With `given` in place of the options of those names. Any decay replaces all of them."""
+        kept = self.arguments()
+        if any(given.get(name) is not None for name in DECAY_OPTIONS):
+            kept |= dict.fromkeys(DECAY_OPTIONS)
+        if "stats" in given:
+            stats = set(_stats(given["stats"]))
+            kept |= {name: None for name, users in STAT_OPTIONS.items() if not stats & users}
+        return Options.of(**kept | given)
 
     def differences(self, other: "Options") -> list[str]:
         """Each option that keeps a state made with `self` from going on under `other`."""
@@ -111,7 +155,20 @@ class Options:
     @property
     def further_inputs(self) -> tuple[str, ...]:
         """The columns of numbers that the fold reads beside the values."""
-        return self.alpha_column
+        return tuple(name for option in FURTHER_INPUTS for name in self.columns_of(option))
+
+    def columns_of(self, option: str) -> list[str]:
+        return _many(getattr(self, option))
+
+    def is_counter(self, value: str) -> bool:
+        return value in self.counter or "*" in self.counter
+
+    def is_angle(self, value: str) -> bool:
+        return value in self.angle or "*" in self.angle
+
+    def readings_of(self, value: str) -> str:
+        """The column that holds what is averaged: the value's own, or a counter's rate."""
+        return _output_name(value, "rate") if self.is_counter(value) else value
 
     @cached_property
     def numeric_inputs(self) -> tuple[str, ...]:
@@ -121,13 +178,22 @@ class Options:
     def decays_with_time(self) -> bool:
         return any(decay.halflife_nanos for decay in self.decays)
 
+    @property
+    def timed_by(self) -> str | None:
+        """In words, an option that measures how much time passes between rows."""
+        timed = {"a halflife in time": self.decays_with_time, "counter": self.counter}
+        return next(
+            (words for words, used in (timed | {"stale": self.stale}).items() if used), None
+        )
+
     @cached_property
     def outputs(self) -> tuple[Output, ...]:
+        """Every added column, in order."""
         several = len(self.decays) > 1
         outputs = []
         for value in self.value:
-            for stat in self.stats:
-                name = stat if is_hidden(value) else f"{value}_{stat}"
+            for stat in ("rate",) * self.is_counter(value) + self.stats:
+                name = _output_name(value, stat)
                 for decay in self.decays if stat in DECAYING_STATS else (None,):
                     suffix = f"_{decay.label}" if decay and several else ""
                     outputs.append(Output(name + suffix, value, stat, decay))
@@ -136,6 +202,7 @@ class Options:
     def _identity(self) -> dict[str, tuple[object, str]]:
         """For each option that shapes the state: its setting, and that setting in words."""
         identity: dict[str, tuple[object, str]] = {}
+        arguments = self.arguments()
         for name in (*COLUMN_OPTIONS, *AVERAGE_OPTIONS):
             if name in DECAY_OPTIONS:
                 decays = [decay for decay in self.decays if decay.option == name]
@@ -143,35 +210,19 @@ class Options:
             elif name == "start":
                 setting = [self.start_of(decay) for decay in self.decays]
                 setting = words = list(dict.fromkeys(setting))
+            elif name in VALUE_KINDS:  # by place, since pairs have no names
+                words = list(getattr(self, name))
+                setting = [i for i, value in enumerate(self.value) if {value, "*"} & {*words}]
             else:
-                setting = words = _many(getattr(self, name))
+                setting = words = _many(arguments[name])
             identity[name] = setting, ",".join(map(str, words)) or "not set"
         del identity["duplicates"]  # it chooses among rows to come, and may change at any run
         return identity
 
-    def _check_combination(self) -> None:
-        if "sma" in self.stats and self.window is None:
-            raise UsageError("the stat sma needs window, the number of readings to average")
-        if "sma" not in self.stats and self.window is not None:
-            raise UsageError(f"window={self.window} is for the stat sma; add sma to stats")
-        if self.decays_with_time and ("raw" in self.stats or isinstance(self.start, float)):
-            wanted = "the stat raw" if "raw" in self.stats else f"start={self.start}"
-            raise UsageError(
-                f"{wanted} has no meaning with a halflife in time: "
-                "an estimate from before the first reading has no time to decay from"
-            )
-        if self.alpha_column and self.start == "corrected":
-            raise UsageError(
-                "start=corrected has no meaning with alpha_column: "
-                "each row's alpha already is its share of the average"
-            )
-        for name in set(self.value) & {*self.key, self.time}:
-            raise UsageError(f"column {name!r} cannot be a value and also the key or time")
-
     def check_has_time(self) -> None:
         """Refuse what needs a time, for callers that would otherwise go by row order."""
-        if self.time is None and self.decays_with_time:
-            raise UsageError("a halflife in time needs a time column; name it with time")
+        if self.time is None and self.timed_by:
+            raise UsageError(f"{self.timed_by} needs a time column; name it with time")
         if self.time is None and self.duplicates != "all":
             raise UsageError(f"duplicates={self.duplicates} needs a time column; name it with time")
 
@@ -190,6 +241,26 @@ def _names(option: str, given: dict[str, Any]) -> tuple[str, ...]:
     if not all(isinstance(name, str) for name in names):
         raise UsageError(f"{option}={given[option]!r} must be a column's name")
     return tuple(dict.fromkeys(names))
+
+
+def _name(option: str, given: dict[str, Any]) -> str | None:
+    if len(names := _names(option, given)) > 1:
+        raise UsageError(f"{option}={list(names)} must name one column")
+    return names[0] if names else None
+
+
+def _value_names(option: str, given: dict[str, Any]) -> tuple[str, ...]:
+    return ("*",) * given[option] if isinstance(given.get(option), bool) else _names(option, given)
+
+
+def _output_name(value: str, stat: str) -> str:
+    return stat if is_hidden(value) else f"{value}_{stat}"
+
+
+def _stale(given: Any) -> int | None:
+    if given is not None and not parse_duration(given, "stale"):
+        raise UsageError(f"stale={given} is out of range: it must be above 0")
+    return None if given is None else parse_duration(given, "stale")
 
 
 def _stats(given: Any) -> tuple[str, ...]:

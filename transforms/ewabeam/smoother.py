@@ -3,13 +3,15 @@
 import copy
 import os
 import threading
+from collections.abc import Iterable
 from contextlib import ExitStack, closing, suppress
 from typing import Annotated, Any, Literal, TypeAlias, TypeVar, Unpack
 
 import numpy as np
 import pyarrow as pa
 
-from ewabeam.core.arrays import one_array, to_arrow, to_numpy
+from ewabeam.core.arrays import from_bytes, one_array, to_arrow, to_numpy
+from ewabeam.core.carrying import check_same
 from ewabeam.core.columns import (
     KEY,
     LATE,
@@ -27,7 +29,7 @@ from ewabeam.core.series import SeriesTable, Stats, stat_columns
 from ewabeam.core.threads import map_ahead
 from ewabeam.errors import DataError, UsageError
 from ewabeam.frames import frame_of
-from ewabeam.keywords import Keywords, spelled_out
+from ewabeam.keywords import Keywords, OnChange, continues, spelled_out
 from ewabeam.options import Options
 
 Table = TypeVar("Table")
@@ -76,12 +78,29 @@ class Smoother:
         vars(self).update(state, _turn=threading.Lock())
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str], *, late: Late = "error") -> "Smoother":
-        """Go on from a state folder that `save` or a job wrote, with the options that it holds."""
+    @spelled_out
+    def load(
+        cls,
+        path: str | os.PathLike[str],
+        *,
+        late: Late = "error",
+        on_change: OnChange = None,
+        **options: Unpack[Keywords],
+    ) -> "Smoother":
+        """Go on from a state folder that `save` or a job wrote, with the options that it holds.
+
+        Options that are given take the place of those, if `on_change` allows.
+        """
         from ewabeam.state.store import load_series
 
-        smoother = cls(late=late)
-        smoother._series = load_series(path)
+        smoother, series = cls(late=late), load_series(path)
+        wanted = series.options.changed(**options) if options else series.options
+        if "*" in wanted.value:
+            wanted = wanted.changed(value=series.options.value)
+        wanted.check_has_time()
+        if not continues(on_change):
+            check_same(series.options, wanted)
+        smoother._series = series if wanted == series.options else series.continued(wanted)
         return smoother
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -90,6 +109,17 @@ class Smoother:
 
         with self._turn:
             save_series(path, self._series)
+
+    def current(self, keys: Iterable[Any] | None = None) -> pa.Table:
+        """Each key's last time and stats, as a pyarrow table with the keys as text.
+
+        Args:
+            keys: Those to give, in this order; tuples, for a key of several columns. One that has
+                had no row has null stats and the count 0. Default: all.
+        """
+        with self._turn:
+            names = self._series.options.key
+            return pa.table(self._series.current(None if keys is None else _keys(keys, names)))
 
     def update(self, table: Table) -> Table:
         """Fold more rows, and return them with their stats."""
@@ -172,3 +202,21 @@ class Smoother:
             undo.pop_all()
             return Stats(numbers, None, dropped if dropped.any() else None, 0)
         return None
+
+
+def _keys(given: Iterable[Any], names: tuple[str, ...]) -> pa.Array:
+    """As bytes. Arrow spells each part, as it does for a table's rows."""
+    if isinstance(given, pa.Array | pa.ChunkedArray):
+        given = given.to_pylist()
+    rows = [given] if isinstance(given, str | bytes) else list(given)
+    rows = [row if isinstance(row, tuple | list) else (row,) for row in rows]
+    for row in rows:
+        if len(row) != len(names) or any(part is None for part in row):
+            raise UsageError(f"keys holds {row!r}, which is no key of the columns {list(names)}")
+    if not (rows and names):
+        return from_bytes([b""] * len(rows))
+    try:
+        columns = [pa.array(parts) for parts in zip(*rows, strict=True)]
+    except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
+        raise UsageError(f"keys mixes types: {error}") from None
+    return key_bytes(pa.record_batch(columns, list(names)), names)

@@ -16,13 +16,14 @@ from ewabeam.beam.coders import BUCKETED, Parcel
 from ewabeam.beam.compat import is_in_process, needs_own_stage
 from ewabeam.beam.fold import MILLISECOND, FoldBuckets, count
 from ewabeam.core.arrays import Numbers, to_arrow
+from ewabeam.core.carrying import CarriedSeed, check_continuable, check_same
 from ewabeam.core.columns import ORDER, TIME, with_time
 from ewabeam.core.keys import buckets_of, key_bytes
 from ewabeam.core.ordering import taken, time_order
-from ewabeam.core.series import Folded
+from ewabeam.core.series import Folded, Seed
 from ewabeam.durations import parse_duration
 from ewabeam.errors import DataError, UsageError
-from ewabeam.keywords import Duration, Keywords, spelled_out
+from ewabeam.keywords import Duration, Keywords, OnChange, continues, spelled_out
 from ewabeam.options import Options
 
 Folder: TypeAlias = str | os.PathLike[str]
@@ -46,6 +47,7 @@ class SmoothingTransform(beam.PTransform):
         per_window: Annotated[bool, "Start every average again in each window."] = False,
         initial_state: Annotated[Folder | None, "A state folder to go on from."] = None,
         buckets: Annotated[int | None, "How many Beam keys the keys are hashed into."] = None,
+        on_change: OnChange = None,
         **options: Unpack[Keywords],
     ) -> None:
         """Check the options, before any pipeline runs."""
@@ -57,7 +59,7 @@ class SmoothingTransform(beam.PTransform):
         if buckets is not None and not (isinstance(buckets, int) and 1 <= buckets <= 2**20):
             raise UsageError(f"buckets={buckets} is out of range: it must be from 1 to {2**20:,}")
         self._order, self._per_window, self._buckets = order, per_window, buckets
-        self._initial_state = initial_state
+        self._initial_state, self._continues = initial_state, continues(on_change)
         self._keeps_rejects = False
         self._check()
 
@@ -87,11 +89,7 @@ class SmoothingTransform(beam.PTransform):
     ) -> beam.PCollection | WithRejects:
         """`gather` makes (bucket, batch) pairs and rejects; `emit` turns `Folded` into results."""
         self._check_windows(pcoll.windowing.windowfn)
-        seed = None
-        if self._initial_state is not None:
-            from ewabeam.state.store import saved_seed
-
-            seed = saved_seed(self._initial_state, options)
+        seed = self._seed(options)
         gathered = pcoll | "Gather" >> beam.ParDo(gather).with_outputs(REJECTS, main="batches")
         batches = gathered.batches
         batches.element_type = BUCKETED
@@ -101,10 +99,21 @@ class SmoothingTransform(beam.PTransform):
             batches |= "Await all" >> ReshufflePerKey()
             batches.element_type = BUCKETED
         cell = None if pcoll.is_bounded else self._release_nanos // 1000
-        dofn = FoldBuckets(options, seed, cell, in_memory=is_in_process(pcoll.pipeline))
+        in_memory = is_in_process(pcoll.pipeline)
+        dofn = FoldBuckets(options, seed, cell, in_memory=in_memory, continues=self._continues)
         fold = beam.ParDo(dofn).with_output_types(Folded)
         results = batches | "Fold" >> fold | "Emit" >> emit
         return WithRejects(results, gathered[REJECTS]) if self._keeps_rejects else results
+
+    def _seed(self, options: Options) -> Seed | None:
+        if self._initial_state is None:
+            return None
+        from ewabeam.state.store import Store, saved_seed
+
+        with Store(self._initial_state) as store:
+            saved = store.options or options
+        (check_continuable if self._continues else check_same)(saved, options)
+        return CarriedSeed(saved_seed(self._initial_state, saved), saved, options)
 
     def _check_windows(self, windows: Any) -> None:
         name = type(windows).__name__

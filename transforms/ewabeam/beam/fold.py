@@ -18,10 +18,10 @@ from apache_beam.utils.timestamp import Timestamp
 from ewabeam.beam.coders import BatchCoder, Parcel, RecordsCoder
 from ewabeam.beam.compat import set_holding
 from ewabeam.core.arrays import Numbers, concat, to_numpy
+from ewabeam.core.carrying import check_same
 from ewabeam.core.columns import ORDER
 from ewabeam.core.ordering import merged_batches, sorted_batches, taken, time_order
 from ewabeam.core.series import Folded, Seed, SeriesTable
-from ewabeam.errors import StateError
 from ewabeam.options import Options
 
 STAMP = "__stamp__"  # each row's Beam timestamp in microseconds, which decides its release
@@ -62,7 +62,8 @@ class FoldBuckets(beam.DoFn):
     Batches carry TIME. They wait until the watermark passes the end of their STAMP's cell of
     `release_micros`, or with None until the end of the window. There, `gives_final` also sends
     the bucket's `SeriesTable` to the output FINAL. `in_memory` says that the runner keeps its state
-    there, so that all the rows that wait may be read at once.
+    there, so that all the rows that wait may be read at once. `continues` takes over records that a
+    savepoint holds under other options.
     """
 
     RECORDS, WAITING, EARLIEST, RELEASE = _RECORDS, _WAITING, _EARLIEST, _RELEASE
@@ -74,8 +75,9 @@ class FoldBuckets(beam.DoFn):
         release_micros: int | None = None,
         gives_final: bool = False,
         in_memory: bool = False,
+        continues: bool = False,
     ) -> None:
-        self._gives_final, self._in_memory = gives_final, in_memory
+        self._gives_final, self._in_memory, self._continues = gives_final, in_memory, continues
         self._options, self._seed, self._cell = options, seed, release_micros
 
     def process(
@@ -135,9 +137,9 @@ class FoldBuckets(beam.DoFn):
         if table is None:
             table = SeriesTable(self._options)
         elif table.options != self._options:
-            if differences := table.options.differences(self._options):
-                raise StateError(f"the state was made with other options: {'; '.join(differences)}")
-            table.options = self._options
+            if not self._continues:
+                check_same(table.options, self._options)
+            table = table.continued(self._options)
         table.seed = self._seed
         yield from fold_counted(table, batches)
         table.seed = None

@@ -7,6 +7,7 @@ from apache_beam.typehints.row_type import RowTypeConstraint
 
 from ewabeam.beam import elements
 from ewabeam.errors import UsageError
+from ewabeam.options import VALUE_KINDS
 
 
 class Smooth(beam.PTransform):
@@ -27,7 +28,7 @@ class Smooth(beam.PTransform):
                 self._errors = name
             case _:
                 raise UsageError("error_handling takes one setting, as in 'output: rejects'")
-        if not options.get("value"):
+        if not any(map(options.get, ("value", *VALUE_KINDS))):
             raise UsageError("name the column to average, as in 'value: temp'")
         self._smooth = elements.Smooth(**options)
 

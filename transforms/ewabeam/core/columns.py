@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from ewabeam.core.arrays import Numbers, as_type, one_array, to_arrow, to_mask, to_numpy
 from ewabeam.durations import UNIT_NANOS
 from ewabeam.errors import DataError, UsageError, unknown
-from ewabeam.options import Options, is_hidden
+from ewabeam.options import FURTHER_INPUTS, Allowed, Options, is_hidden
 
 KEY = "__key__"  # each key as bytes; takes the place of the key columns
 TIME = "__time__"  # int64 nanoseconds since 1970, UTC; takes the place of the time column
@@ -55,7 +55,7 @@ def settled(options: Options, numeric: dict[str, bool]) -> Options:
         changes["value"] = values = [name for name in numeric if name not in taken]
         if not values or (len(values) > 1 and not options.value):
             raise UsageError(f"name the column to average with value; the numeric ones: {values}")
-    if numeric.get(options.time or "") and not (options.time_unit or options.decays_with_time):
+    if numeric.get(options.time or "") and not (options.time_unit or options.timed_by):
         changes["time_unit"] = "s"  # only the order matters, and this keeps nine decimals
     return options.changed(**changes) if changes else options
 
@@ -107,9 +107,9 @@ def _nanos(column: pa.Array, options: Options) -> pa.Array:
         return column.cast(pa.int64())
     if not is_number(kind):
         raise DataError(f"column {options.time!r} holds {kind}, not times")
-    if options.time_unit is None and options.decays_with_time:
+    if options.time_unit is None and options.timed_by:
         raise UsageError(
-            f"column {options.time!r} holds plain numbers; for a halflife in time, "
+            f"column {options.time!r} holds plain numbers; for {options.timed_by}, "
             "say what they count with time_unit (s, ms, us or ns)"
         )
     if pa.types.is_integer(kind):
@@ -147,6 +147,13 @@ def null_rows(column: pa.Array | pa.ChunkedArray) -> Numbers | None:
     return nulls if nulls.any() else None
 
 
+def outside(numbers: Numbers, allowed: Allowed) -> Numbers | None:
+    """A mask of the numbers that are NaN or not `allowed`; None if there is none."""
+    if not len(numbers) or allowed.least <= numbers.min() <= numbers.max() <= allowed.most:
+        return None
+    return ~((numbers >= allowed.least) & (numbers <= allowed.most))
+
+
 def unfit_rows(batch: pa.RecordBatch | pa.Table, options: Options) -> dict[str, Numbers]:
     """The rows that cannot be folded, as a mask for each reason, with a row in one at most."""
     masks = {}
@@ -158,10 +165,11 @@ def unfit_rows(batch: pa.RecordBatch | pa.Table, options: Options) -> dict[str, 
     for name, reason in needed.items():
         if (nulls := null_rows(batch.column(name))) is not None:
             masks[reason] = nulls
-    for name in options.alpha_column:
-        alphas = readings(batch, name)
-        present = np.any([np.isfinite(readings(batch, value)) for value in options.value], axis=0)
-        masks[f"its alpha {name!r} is not in [0, 1]"] = present & ~((alphas >= 0) & (alphas <= 1))
+    for option, allowed in FURTHER_INPUTS.items():
+        for name in options.columns_of(option):
+            if allowed and (bad := outside(readings(batch, name), allowed)) is not None:
+                present = np.any([np.isfinite(readings(batch, v)) for v in options.value], axis=0)
+                masks[f"its {allowed.noun} {name!r} is not {allowed.words}"] = bad & present
     for first, second in combinations(masks.values(), 2):
         second &= ~first
     return {reason: mask for reason, mask in masks.items() if mask.any()}

@@ -1,17 +1,20 @@
 """The fold: rows go into their keys' records, through the kernels of the stats asked for."""
 
+from collections.abc import Callable, Container
 from typing import NamedTuple
 
 import numpy as np
 
-from ewabeam.core.arrays import Numbers, empty, read_only
-from ewabeam.core.plan import Plan
-from ewabeam.core.stats import averages, decays, means, spreads
+from ewabeam.core.arrays import Numbers, empty, nans, read_only
+from ewabeam.core.plan import AXES, Plan
+from ewabeam.core.stats import angles, averages, decays, earlier, means, spreads, sums
 from ewabeam.decay import Decay
-from ewabeam.options import DEFAULT_STATS
+from ewabeam.options import DEFAULT_STATS, STATS
 
 _BLOCK_ROWS = 1 << 17  # bounds what one kernel hands to the next
+_AVERAGES = set(STATS) - {"count"}
 _UNWANTED = np.empty(0)
+_UNWEIGHTED, _NO_TIMES = read_only(np.empty(0)), read_only(np.empty(0, np.int64))
 
 
 class Rows(NamedTuple):
@@ -38,7 +41,8 @@ def fold_rows(
     for start in range(0, len(rows.slots), _BLOCK_ROWS):
         block = slice(start, start + _BLOCK_ROWS)
         for value in plan.options.value:
-            _ValueFold(plan, value, records, rows.only(block), out[:, block]).run()
+            with np.errstate(over="ignore", invalid="ignore"):
+                _ValueFold(plan, value, records, rows.only(block), out[:, block]).run()
 
 
 class _ValueFold:
@@ -48,6 +52,7 @@ class _ValueFold:
         self._plan, self._options, self._value = plan, plan.options, value
         self._words, self._floats = records, records.view(np.float64)
         self._rows, self._slots, self._readings = rows, rows.slots, rows.inputs[value]
+        self._is_angle = plan.options.is_angle(value)
         self._outputs: dict[tuple[str, Decay | None], Numbers] = {
             (stat, decay): out[place]
             for (its_value, stat, decay), place in plan.outputs.items()
@@ -55,49 +60,155 @@ class _ValueFold:
         }
 
     def run(self) -> None:
-        options, given = self._options, (self._slots, self._readings)
-        if at := self._at("clock"):
-            self._elapsed = self._room()
-            decays.clock(given[0], self._rows.times, given[1], self._words, at, self._elapsed)
-        counts = self._out("count").view(np.int64)
+        options, counts = self._options, self._out("count").view(np.int64)
+        self._take_readings()
+        is_plain = not (len(self._weights) or self._is_angle or options.decay_missing)
         is_default = set(options.stats) == set(DEFAULT_STATS) and len(options.decays) == 1
-        if is_default and not options.decay_missing:
+        if is_fused := is_plain and is_default:
             self._default_stats(options.decays[0], counts)
-            if options.min_count < 2:
-                return
         else:
-            means.count(*given, self._words, self._at("count"), counts)
+            means.count(self._slots, self._readings, self._words, self._at("count"), counts)
+            mean = self._plain_means(counts)
             for decay in options.decays:
-                self._decaying_stats(decay)
-            for stat, window in (("mean", 0), ("sma", options.window or 0)):
-                if at := self._at(stat):
-                    means.mean(*given, counts, self._floats, at, window, self._out(stat))
-        self._hide_early(counts)
+                self._decaying_stats(decay, counts, mean)
+        if options.min_count > 1 or not is_fused:
+            self._hide_early(counts)
+        if options.stale:
+            self._hide_stale()
+
+    def _take_readings(self) -> None:
+        """Settle what is averaged, `_series`, with its `_weights` and the time that ages it."""
+        slots, times, weight_column = self._slots, self._rows.times, self._options.weight_column
+        self._weights = self._rows.inputs[weight_column] if weight_column else _UNWEIGHTED
+        if at := self._at("counter"):
+            rates, seconds = self._out("rate"), self._room()
+            earlier.rates(slots, times, self._readings, self._words, at, rates, seconds)
+            self._readings, self._weights = read_only(rates), read_only(seconds)
+        self._series = self._readings
+        self._elapsed = self._silences = self._clock("clock", self._readings)
+        if at := self._at("held"):
+            held, self._elapsed = self._room(), self._room()
+            earlier.held(slots, times, self._readings, self._words, at, held, self._elapsed)
+            self._series, self._weights = read_only(held), read_only(self._elapsed)
+        if at := self._at("latest"):
+            earlier.latest(slots, self._readings, self._floats, at, latest := self._room())
+            self._latest = latest
+        if self._is_angle:
+            angles.bearings(self._latest, self._latest)
+            self._vectors = self._room(), self._room()
+            angles.to_vectors(self._series, *self._vectors)
+        if against := self._options.against:
+            pairs = read_only(self._readings + 0.0 * self._rows.inputs[against])
+            self._pair_elapsed = self._clock("pair clock", pairs)
 
     def _default_stats(self, decay: Decay, counts: Numbers) -> None:
-        given = self._slots, self._readings, *self._rates(decay), self._words
+        given = self._slots, self._readings, *self._rates(decay, self._elapsed), self._words
         places = self._at("count"), self._at("ewa", decay)
         outs = self._out("ewa", decay), self._out("mean"), counts
         averages.default_stats(*given, *places, self._options.start_of(decay) == "corrected", *outs)
 
-    def _decaying_stats(self, decay: Decay) -> None:
-        rows = self._slots, self._readings
-        given, aging = (*rows, *self._rates(decay), self._floats), self._options.decay_missing
-        spread_at, errors = self._at("variance", decay), self._wanted("error", decay)
-        moves = empty((3, len(self._slots) if spread_at or len(errors) else 0), np.float64)
-        if at := self._at("raw", decay):
-            averages.average(*given, at, False, aging, self._out("raw", decay), moves)
-        if at := self._at("ewa", decay):
-            corrected = self._options.start_of(decay) == "corrected"
-            averages.average(*given, at, corrected, aging, self._out("ewa", decay), moves)
-        if len(errors):
-            with np.errstate(over="ignore"):
-                np.subtract(self._readings + 0.0, moves[0], out=errors)
-        if spread_at:
-            outs = (self._wanted(stat, decay) for stat in ("var", "std", "zscore"))
-            spreads.variance(*rows, moves, self._floats, spread_at, *outs)
+    def _plain_means(self, counts: Numbers) -> Numbers:
+        """Fold the window and the mean, and give the mean."""
+        slots, floats, window = self._slots, self._floats, self._options.window or 0
 
-    def _rates(self, decay: Decay) -> tuple[Numbers, Numbers]:
+        def last(size: int) -> Callable[[Numbers, int, Numbers], None]:
+            return lambda xs, at, out: means.mean(slots, xs, counts, floats, at, size, out)
+
+        def weighted(xs: Numbers, at: int, out: Numbers) -> None:
+            means.weighted_mean(slots, xs, self._weights, floats, at, out)
+
+        self._average("sma", None, last(window), self._wanted("sma"))
+        mean = self._out("mean")
+        self._average("mean", None, last(0), mean)
+        self._fill_unheld(mean, self._average("weighted mean", None, weighted, mean))
+        return mean
+
+    def _decaying_stats(self, decay: Decay, counts: Numbers, mean: Numbers) -> None:
+        options, slots, floats = self._options, self._slots, self._floats
+        rates, corrected = self._rates(decay, self._elapsed), options.start_of(decay) == "corrected"
+        # Under hold a stretch weighs what the past loses in it, and an empty one ages the past.
+        weights = read_only(rates[1]) if options.hold else self._weights
+        ages = options.hold or (options.decay_missing and not decay.halflife_nanos)
+        needs_moves = {"var", "std", "zscore", "error", "drift"} & set(options.stats)
+        moves = empty((3, len(slots) if needs_moves else 0), np.float64)
+
+        def average(xs: Numbers, at: int, out: Numbers, corrected: bool = corrected) -> None:
+            averages.average(slots, xs, weights, *rates, floats, at, corrected, ages, out, moves)
+
+        if at := self._at("raw", decay):
+            average(self._readings, at, self._out("raw", decay), corrected=False)
+        ewas = self._out("ewa", decay)
+        if (unheld := self._average("ewa", decay, average, ewas)) is not None:
+            self._errors(decay, ewas, moves)
+            self._fill_unheld(ewas, unheld)
+        if at := self._at("variance", decay):
+            outs = (self._wanted(stat, decay) for stat in ("var", "std", "zscore"))
+            spreads.variance(slots, self._readings, moves, floats, at, *outs)
+        if at := self._at("drift", decay):
+            out = self._out("drift", decay)
+            spreads.drift(slots, self._readings, moves, ewas, mean, floats, at, out)
+        if at := self._at("prior", decay):
+            if counts.min() < (least := max(options.min_count, 1)):
+                ewas[counts < least] = np.nan
+            earlier.prior(slots, self._rows.times, ewas, self._words, at, self._out("prior", decay))
+        if at := self._at("sum", decay):
+            outs = (self._wanted(stat, decay) for stat in ("sum", "weight"))
+            sums.decayed_sum(slots, self._readings, weights, *rates, floats, at, ages, *outs)
+        if options.against:
+            pairs = slots, self._readings, self._rows.inputs[options.against], weights
+            given = *pairs, *self._rates(decay, self._pair_elapsed), floats, self._at("pair", decay)
+            cov, corr = self._wanted("cov", decay), self._wanted("corr", decay)
+            sums.covariance(*given, corrected, ages, options.min_count, cov, corr)
+
+    def _average(
+        self,
+        part: str,
+        decay: Decay | None,
+        fold: Callable[[Numbers, int, Numbers], None],
+        out: Numbers,
+    ) -> Numbers | None:
+        """`fold` the series, or an angle's vectors, if the record has this part.
+
+        Gives numbers that are NaN where nothing has had weight yet, as `out` is.
+        """
+        if at := self._at(part, decay):
+            fold(self._series, at, out)
+            return out
+        if not self._at(part + AXES[0], decay):
+            return None
+        sums = self._room(), self._room()
+        for axis, vectors, averaged in zip(AXES, self._vectors, sums, strict=True):
+            fold(read_only(vectors), self._at(part + axis, decay), averaged)
+        angles.to_degrees(*sums, self._latest, out)
+        return sums[0]
+
+    def _fill_unheld(self, out: Numbers, unheld: Numbers | None) -> None:
+        """Until time has passed under a held reading, an average is the latest one."""
+        if self._options.hold and unheld is not None and (empties := nans(unheld)) is not None:
+            np.copyto(out, self._latest, where=empties)
+
+    def _errors(self, decay: Decay, ewas: Numbers, moves: Numbers) -> None:
+        if not len(errors := self._wanted("error", decay)):
+            return
+        before = ewas if self._options.hold else moves[0]  # a held reading has no weight yet
+        if at := self._at("before", decay):
+            earlier.prior(self._slots, _NO_TIMES, ewas, self._words, at, before)
+        if self._is_angle:
+            angles.turns(before, self._readings, errors)
+        else:
+            np.subtract(self._readings + 0.0, before, out=errors)
+            if self._options.hold:
+                errors[np.isinf(self._readings)] = np.nan
+
+    def _clock(self, part: str, readings: Numbers) -> Numbers:
+        """Each row's nanoseconds since the last of `readings`, if the record has this part."""
+        if not (at := self._at(part)):
+            return _UNWANTED
+        elapsed = self._room()
+        decays.clock(self._slots, self._rows.times, readings, self._words, at, elapsed)
+        return elapsed
+
+    def _rates(self, decay: Decay, elapsed: Numbers) -> tuple[Numbers, Numbers]:
         """β and α, of each row or of them all."""
         if decay.column:
             alphas = self._rows.inputs[decay.column]
@@ -105,15 +216,24 @@ class _ValueFold:
         if not decay.halflife_nanos:
             return np.array([decay.beta]), np.array([decay.alpha])
         betas, alphas = self._room(), self._room()
-        decays.halve(self._elapsed, float(decay.halflife_nanos), betas, alphas)
+        decays.halve(elapsed, float(decay.halflife_nanos), betas, alphas)
         return betas, alphas
 
     def _hide_early(self, counts: Numbers) -> None:
         least = max(self._options.min_count, 1)
         if counts.min() <= least:
-            for (stat, _), numbers in self._outputs.items():
-                if stat != "count":
-                    numbers[counts < least + (stat in ("error", "zscore"))] = np.nan
+            self._hide(counts < least)
+            self._hide(counts == least, only=("error", "zscore"))
+
+    def _hide_stale(self) -> None:
+        is_old = self._silences > self._options.stale
+        if is_old.any():
+            self._hide(is_old & ~np.isfinite(self._readings))
+
+    def _hide(self, rows: Numbers, only: Container[str] = _AVERAGES) -> None:
+        for (stat, _), numbers in self._outputs.items():
+            if stat in only:
+                np.copyto(numbers, np.nan, where=rows)
 
     def _at(self, part: str, decay: Decay | None = None) -> int:
         """Where a part starts in the record; 0 if it has none."""

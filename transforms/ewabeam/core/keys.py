@@ -1,6 +1,7 @@
 """Keys as bytes, and the numbering of the keys seen so far."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -144,18 +145,26 @@ class KeyIndex:
         """The slot of each of `keys`, none of which is null."""
         return _per_key(keys, self._plain_slots)
 
-    def _plain_slots(self, keys: pa.Array) -> Numbers:
+    def find(self, keys: pa.Array) -> Numbers:
+        """Like `slots`, but a new key is not added, and gives -1."""
+        return _per_key(keys, partial(self._plain_slots, adds=False))
+
+    def _plain_slots(self, keys: pa.Array, adds: bool = True) -> Numbers:
         offsets, data = binary_parts(keys)
         slots = empty((len(keys),), np.int32)
         notes = np.empty((hashing.BLOCK_ROWS, 4), np.uint64)
         row = 0
         while True:
-            known = self._table, self._offsets, self._data, len(self)
+            room = self._offsets if adds else self._offsets[: len(self) + 1]
+            known = self._table, room, self._data, len(self)
             done, self._known = hashing.find_slots(offsets[row:], data, *known, notes, slots[row:])
             row += done
             if row == len(keys):
                 return slots
-            self._grow(int(offsets[row + 1] - offsets[row]))
+            if adds:
+                self._grow(int(offsets[row + 1] - offsets[row]))
+            else:
+                slots[row], row = -1, row + 1
 
     def _grow(self, wanted_bytes: int) -> None:
         room = len(self._offsets) - 1

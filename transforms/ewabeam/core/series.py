@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from ewabeam.core import kernel
 from ewabeam.core.arrays import Numbers, empty, from_bytes, nans, to_arrow, to_numpy
+from ewabeam.core.carrying import carry_over
 from ewabeam.core.columns import NEVER, late_column, readings, time_column
 from ewabeam.core.fold import Rows, fold_rows
 from ewabeam.core.keys import KeyIndex, key_bytes, key_parts
@@ -20,6 +21,7 @@ from ewabeam.options import Options
 Seed: TypeAlias = Callable[[list[bytes]], Iterable[tuple[bytes, bytes]]]
 
 _NO_TIMES = np.empty(0, np.int64)
+_WORDS_AT_ONCE = 1 << 20
 
 
 class Folded(NamedTuple):
@@ -154,14 +156,26 @@ class SeriesTable:
             return bool((times >= self._records[slots, 0]).all())
         return kernel.in_order(slots, times, self.records[:, 0].copy())
 
-    def current(self) -> pa.RecordBatch:
-        """Each key with its last time and the stats that a missing reading would now show."""
-        options = self.options
-        last, numbers = self.records[:, 0], self.room_for(len(self))
-        nothing = dict.fromkeys(options.numeric_inputs, np.full(len(self), np.nan))
-        rows = Rows(np.arange(len(self), dtype=np.int32), last.copy(), nothing)
-        fold_rows(plan_for(replace(options, decay_missing=False)), self.records, rows, numbers)
-        parts = [key_parts(key) for key in self._since(0)]
+    def current(self, keys: pa.Array | None = None) -> pa.RecordBatch:
+        """Each key with its last time and the stats that a missing reading would then show.
+
+        Of the given `keys`, one that has no record shows those of a new key.
+        """
+        options, plan = self.options, plan_for(replace(self.options, decay_missing=False))
+        slots = np.arange(len(self)) if keys is None else self._index.find(keys)
+        last, numbers = np.empty(len(slots), np.int64), self.room_for(len(slots))
+        at_once = max(_WORDS_AT_ONCE // len(plan.blank), 1)
+        for block in (slice(start, start + at_once) for start in range(0, len(slots), at_once)):
+            some = slots[block]
+            records = np.tile(plan.blank, (len(some), 1))  # a copy, which the fold may change
+            records[some >= 0] = self._records[some[some >= 0]]
+            last[block] = records[:, 0]
+            nothing = dict.fromkeys(options.numeric_inputs, np.full(len(some), np.nan))
+            times = last[block] if options.time else _NO_TIMES
+            rows = Rows(np.arange(len(some), dtype=np.int32), times, nothing)
+            fold_rows(plan, records, rows, numbers[:, block])
+        plain = (self.keys() if keys is None else keys.cast(pa.large_binary())).to_pylist()
+        parts = list(map(key_parts, plain))
         columns = {
             name: from_bytes([key[i].encode() for key in parts]).cast(pa.string())
             for i, name in enumerate(options.key)
@@ -171,6 +185,12 @@ class SeriesTable:
         stats = stat_columns(options, Stats(numbers, None, None, 0))
         columns |= {out.name: column for out, column in zip(options.outputs, stats, strict=True)}
         return pa.RecordBatch.from_arrays(list(columns.values()), list(columns))
+
+    def continued(self, options: Options) -> "SeriesTable":
+        """A table that goes on from this one under other options."""
+        table = SeriesTable(options)
+        table.add(self.keys(), carry_over(self.records, self.options, options))
+        return table
 
     def _since(self, slot: int) -> list[bytes]:
         keys: list[bytes] = self.keys()[slot:].to_pylist()

@@ -8,13 +8,11 @@ from ewabeam.core.arrays import Numbers
 from ewabeam.core.compiling import kernel, step
 from ewabeam.core.instructions import words_at
 from ewabeam.core.stats.means import add_to_mean
-from ewabeam.core.stats.steps import between, of_row, part_of
+from ewabeam.core.stats.steps import LARGEST, between, of_row, part_of
 
 
 @step
-def _shares(
-    weight: float, beta: float, alpha: float, corrected: bool
-) -> tuple[float, float, float]:
+def shares(weight: float, beta: float, alpha: float, corrected: bool) -> tuple[float, float, float]:
     """The past's and this reading's shares of the new average, and the new weight."""
     past = weight * beta
     if corrected:
@@ -28,7 +26,20 @@ def _shares(
 
 
 @step
-def _blend(ewa: float, x: float, keep: float, gain: float) -> float:
+def weighted_shares(total: float, beta: float, weight: float) -> tuple[float, float, float]:
+    """`shares` of the corrected average, for a reading with a weight of its own."""
+    past = total * beta
+    if weight == 0.0:
+        return 1.0, 0.0, past
+    total = past + weight
+    if math.isinf(total):
+        half = 0.5 * past + 0.5 * weight
+        return 0.5 * past / half, 0.5 * weight / half, LARGEST
+    return past / total, weight / total, total
+
+
+@step
+def blend(ewa: float, x: float, keep: float, gain: float) -> float:
     error = x - ewa
     if math.isinf(error):
         return keep * ewa + gain * x
@@ -40,6 +51,7 @@ def _blend(ewa: float, x: float, keep: float, gain: float) -> float:
 def average(
     slots: Numbers,
     readings: Numbers,
+    weights: Numbers,
     betas: Numbers,
     alphas: Numbers,
     records: Numbers,
@@ -49,7 +61,7 @@ def average(
     ewas: Numbers,
     moves: Numbers,
 ) -> None:
-    """Its part is the average and its weight.
+    """Its part is the average, which may be NaN while there is none, and its weight.
 
     If `moves` has room, it gets each reading's average before, the past's share and its own.
     """
@@ -57,10 +69,14 @@ def average(
         part, x = part_of(records, slots, row, at, 2), readings[row] + 0.0
         beta, alpha = of_row(betas, row), of_row(alphas, row)
         before, keep, gain = math.nan, 1.0, 0.0
-        if math.isfinite(x):
+        if math.isfinite(x) and len(weights):
             before = part[0]
-            keep, gain, part[1] = _shares(part[1], beta, alpha, corrected)
-            part[0] = _blend(before, x, keep, gain)
+            keep, gain, part[1] = weighted_shares(part[1], beta, weights[row])
+            part[0] = blend(before, x, keep, gain) if gain > 0.0 else before
+        elif math.isfinite(x):
+            before = part[0]
+            keep, gain, part[1] = shares(part[1], beta, alpha, corrected)
+            part[0] = blend(before, x, keep, gain)
         elif decay_missing and 0.0 <= alpha <= 1.0:
             part[1] *= beta
         ewas[row] = part[0]
@@ -90,8 +106,8 @@ def default_stats(
         ewa, mean = words_at(floats, start), words_at(floats, start + 2)
         if math.isfinite(x):
             counts[row] = count[0] = t = count[0] + 1
-            keep, gain, ewa[1] = _shares(ewa[1], of_row(betas, row), of_row(alphas, row), corrected)
-            ewas[row] = ewa[0] = _blend(ewa[0], x, keep, gain)
+            keep, gain, ewa[1] = shares(ewa[1], of_row(betas, row), of_row(alphas, row), corrected)
+            ewas[row] = ewa[0] = blend(ewa[0], x, keep, gain)
             means[row] = add_to_mean(mean, x, t)
         else:
             counts[row] = count[0]

@@ -6,7 +6,7 @@ import numpy as np
 
 from ewabeam.core.arrays import Numbers
 from ewabeam.core.compiling import kernel
-from ewabeam.core.stats.steps import index, part_of
+from ewabeam.core.stats.steps import index, nanos_between, part_of
 
 _VANISHED = 1076  # halflives after which a weight rounds to 0
 _HALVES = np.ldexp(1.0, -np.arange(_VANISHED + 1))
@@ -19,11 +19,12 @@ _AT_ONCE = 256
 def clock(
     slots: Numbers, times: Numbers, readings: Numbers, records: Numbers, at: int, elapsed: Numbers
 ) -> None:
-    """Each reading's nanoseconds since its key's last one; 0 for a missing reading."""
+    """Each row's nanoseconds since its key's last reading."""
     for row in range(len(slots)):
-        last, elapsed[row] = part_of(records, slots, row, at, 1), 0.0
+        last = part_of(records, slots, row, at, 1)
+        elapsed[row] = nanos_between(last[0], times[row])
         if math.isfinite(readings[row]):
-            elapsed[row], last[0] = np.uint64(times[row]) - np.uint64(last[0]), times[row]
+            last[0] = times[row]
 
 
 @kernel

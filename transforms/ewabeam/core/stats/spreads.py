@@ -4,10 +4,10 @@ import math
 
 from ewabeam.core.arrays import Numbers
 from ewabeam.core.compiling import kernel, step
-from ewabeam.core.stats.steps import HUGE, part_of
+from ewabeam.core.stats.averages import blend
+from ewabeam.core.stats.steps import GROW, HUGE, SHRINK, part_of
 
-_HUGE_ERROR = 2.0**490  # squares of errors past this are kept scaled by _SHRINK squared
-_SHRINK, _GROW = 2.0**-530, 2.0**530
+_HUGE_ERROR = 2.0**490  # squares of errors past this are kept scaled by SHRINK squared
 
 
 @step
@@ -16,10 +16,10 @@ def _spread(spread: float, ewa: float, x: float, keep: float, gain: float) -> fl
     error = x - ewa
     if spread >= 0.0 and abs(error) < _HUGE_ERROR:
         return keep * (spread + gain * error * error)
-    scaled = -spread if spread < 0.0 else spread * _SHRINK * _SHRINK
-    error = x * _SHRINK - ewa * _SHRINK
+    scaled = -spread if spread < 0.0 else spread * SHRINK * SHRINK
+    error = x * SHRINK - ewa * SHRINK
     scaled = keep * (scaled + gain * error * error)
-    whole = scaled * _GROW * _GROW
+    whole = scaled * GROW * GROW
     return whole if whole < HUGE else -scaled
 
 
@@ -27,14 +27,14 @@ def _spread(spread: float, ewa: float, x: float, keep: float, gain: float) -> fl
 def _variance(spread: float, unbias: float) -> float:
     if unbias == 0.0:
         return math.nan
-    return spread / unbias if spread >= 0.0 else -spread / unbias * _GROW * _GROW
+    return spread / unbias if spread >= 0.0 else -spread / unbias * GROW * GROW
 
 
 @step
 def _deviation(spread: float, unbias: float) -> float:
     variance = _variance(spread, unbias)
     if math.isinf(variance):
-        return math.sqrt(abs(spread)) / math.sqrt(unbias) * (_GROW if spread < 0.0 else 1.0)
+        return math.sqrt(abs(spread)) / math.sqrt(unbias) * (GROW if spread < 0.0 else 1.0)
     return math.sqrt(variance)
 
 
@@ -64,3 +64,28 @@ def variance(
             variances[row] = _variance(part[0], part[1])
         if len(deviations):
             deviations[row] = _deviation(part[0], part[1])
+
+
+@kernel
+def drift(
+    slots: Numbers,
+    readings: Numbers,
+    moves: Numbers,
+    ewas: Numbers,
+    means: Numbers,
+    records: Numbers,
+    at: int,
+    out: Numbers,
+) -> None:
+    """Its part is the count, mean and S of all readings alike, and q, the sum of squared shares."""
+    keeps, gains = moves[1], moves[2]
+    for row in range(len(slots)):
+        part, x = part_of(records, slots, row, at, 4), readings[row] + 0.0
+        if math.isfinite(x):
+            gain = 1.0 / (part[0] + 1.0)
+            part[2] = _spread(part[2], part[1], x, part[0] * gain, gain)
+            part[0], part[1] = part[0] + 1.0, blend(part[1], x, part[0] * gain, gain)
+            part[3] = keeps[row] * keeps[row] * part[3] + gains[row] * gains[row]
+        deviation = _deviation(part[2], (part[0] - 1.0) / part[0]) if part[2] else 0.0
+        half_gap = 0.5 * ewas[row] - 0.5 * means[row]
+        out[row] = half_gap / (0.5 * deviation * math.sqrt(part[3])) if deviation else math.nan

@@ -1,5 +1,6 @@
 """What the families share."""
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ from ewabeam.core.instructions import prefetch, words_at
 
 index: Any = np.uint64  # spares the test for a negative index
 HUGE = 2.0**990  # sums past this are kept scaled down
+LARGEST = sys.float_info.max  # a total weight stops here
+SHRINK, GROW = 2.0**-530, 2.0**530  # squares and products near overflow are scaled by these, twice
 _AHEAD = 16
 
 
@@ -26,6 +29,11 @@ def part_of(records: Numbers, slots: Numbers, row: int, at: int, words: int) -> 
 def of_row(numbers: Numbers, row: int) -> Any:
     """From one number for each row, or one for them all."""
     return numbers[index(row if len(numbers) > 1 else 0)]
+
+
+@step
+def nanos_between(earlier: int, later: int) -> float:
+    return float(np.uint64(later) - np.uint64(earlier))
 
 
 @step
