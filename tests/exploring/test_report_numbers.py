@@ -51,15 +51,17 @@ def check_against_pandas(series, rows):
 
     assert series["count"] == len(rows)
     assert series["times"] == list(rows.t.groupby(cell).last())
-    close(series["cells"], edges + lines)
+    assert series["cells"][: len(edges)] == [list(edge) for edge in edges]
+    close(series["cells"][len(edges) :], lines)
     length = len(series["start"][0])
     raw = averages[1] * (1 - 0.9 ** (rows.index + 1))
     close(series["start"], [averages[1][:length], raw[:length]])
     if series["stride"] > 1:
         close(series["head"], [line[:length] for line in (rows.x, *averages)])
     errors = [rows.x - average.shift() for average in averages]
-    expected = [errors[1].abs().mean(), *(np.sqrt((error**2).mean()) for error in errors)]
-    np.testing.assert_allclose(series["misses"], expected, rtol=1e-3)
+    usual = max(errors[1].abs().mean(), min(rows.x.diff().abs().min(), averages[1].iloc[-1] / 100))
+    expected = [usual, *(np.sqrt((error**2).mean()) for error in errors)]
+    np.testing.assert_allclose([series["usualMiss"], *series["errors"]], expected, rtol=1e-3)
     worst = errors[1].abs().idxmax()
     assert series["surprises"][0] == pytest.approx(
         [rows.t[worst], rows.x[worst], averages[1][worst - 1]]
@@ -122,6 +124,55 @@ def test_a_spike_is_one_surprise_even_in_a_flat_series(report):
     frame.loc[[100, 300], "x"] = [1000.0, -30.0]
     [series] = report(frame)["series"]
     assert [surprise[:2] for surprise in series["surprises"]] == [[100, 1000], [300, -30]]
+
+
+@pytest.mark.parametrize("beta", ["0.2", "0.5", "0.9", "0.98"])
+def test_each_spike_and_step_is_one_surprise_however_close(report, beta):
+    frame = noise(1, 3000)
+    spikes = {200: 90, 212: 40, 900: -70, 903: -60, 1500: 50, 1700: 45, 1900: -42, 2100: 38}
+    frame.loc[list(spikes), "x"] += list(spikes.values())
+    frame.loc[2500:, "x"] += 55
+    [series] = report(frame, "--beta", beta)["series"]
+    assert {time for time, _, _ in series["surprises"][:9]} == {*spikes, 2500}
+
+
+@pytest.mark.parametrize(("level", "step"), [(20, 0.1), (21.5, 0.0625), (0, 1), (1013, 2)])
+def test_a_flickering_last_digit_ranks_below_a_spike(report, level, step):
+    frame = noise(3, 500)
+    frame.loc[frame.k != "0", "x"] = level
+    frame.loc[frame.t == 250, "x"] += [10, step, 400]
+    assert [series["key"] for series in report(frame)["series"]] == ["2", "0", "1"]
+
+
+@pytest.mark.parametrize("cells", [200_000, 200])
+def test_outages_are_found_at_any_detail_and_a_slower_pace_is_none(report, monkeypatch, cells):
+    monkeypatch.setattr(sketches, "ALL_CELLS", min(cells * 4, sketches.ALL_CELLS))
+    monkeypatch.setattr(page, "_CELLS", cells)
+    rng = np.random.default_rng(2)
+    pauses = np.concatenate([rng.integers(4, 7, 3000), rng.integers(90, 110, 1000)])
+    places = np.arange(100, 4000, 400) + rng.integers(0, 100, 10)
+    pauses[places] = 5000
+    times = pauses.cumsum()
+    [series] = report(noise(1, 4000).assign(t=times))["series"]
+    assert (series["stride"] > 1) == (cells < 4000)
+    assert series["outages"] == [[n // series["stride"], times[n - 1], times[n]] for n in places]
+
+
+def test_each_columns_best_decay_is_that_of_tune(report):
+    frame = noise(4, 400)
+    frame["y"] = (frame.x - 20).groupby(frame.k).cumsum()
+    decays = ["--value", "*", "--beta", "0.2", "--beta", "0.7", "--beta", "0.95"]
+    best = report(frame, *decays)["best"]
+    words = ["tune", "in.parquet", "--key", "k", "--time", "t", "--summary", "s.json"]
+    assert main([*words, *decays]) == 0
+    assert best == json.loads(Path("s.json").read_text())["best"]
+    assert best == {"x": "--beta 0.95", "y": "--beta 0.2"}
+
+
+def test_overlong_keys_keep_their_ends(report):
+    frame = noise(2, 5)
+    found = report(frame.assign(k="a" * 500 + frame.k))["series"]
+    assert sorted(series["key"][-2:] for series in found) == ["a0", "a1"]
 
 
 def test_small_changes_on_a_large_level_keep_their_digits(report):

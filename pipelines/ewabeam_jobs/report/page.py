@@ -14,13 +14,14 @@ from ewabeam_jobs.report.pictures import Pictures
 
 MAX_BYTES = 9_500_000
 _CELLS = 200_000  # about what fits; their cost depends on how many digits the readings need
+_SCRIPTS = ("text", "charts", "layers", "readout", "timeline", "decays", "lists", "page")
 
 
 def page(facts: dict[str, Any], pictures: Pictures) -> bytes:
     def part(name: str) -> str:
         return files(__package__).joinpath(name).read_text(encoding="utf-8")
 
-    plotly, script = get_plotlyjs(), "\n".join(map(part, ("charts.js", "page.js")))
+    plotly, script = get_plotlyjs(), "\n".join(part(f"{name}.js") for name in _SCRIPTS)
     parts = {
         "style": part("page.css"),
         "script": script,
@@ -31,7 +32,7 @@ def page(facts: dict[str, Any], pictures: Pictures) -> bytes:
     room = MAX_BYTES - len(template.substitute(parts, data="").encode())
     cells = _CELLS
     while True:
-        content = facts | {"series": pictures.within(cells)}
+        content = facts | pictures.overall() | {"series": pictures.within(cells)}
         data = _packed(orjson.dumps(content, option=orjson.OPT_SERIALIZE_NUMPY))
         if len(data) <= room:
             return template.substitute(parts, data=data).encode()

@@ -12,18 +12,21 @@ from ewabeam.core.series import SeriesTable
 from ewabeam.decay import Decay, parse_decay
 from ewabeam.errors import DataError
 from ewabeam.options import Options
-from ewabeam_jobs.report import summaries
+from ewabeam_jobs.decay_trials import flag_of
+from ewabeam_jobs.report import findings, summaries
 from ewabeam_jobs.report.sketches import FEWEST_CELLS, Sketch, Sketches
 
 FEATURED = 30  # so many of the most surprising series get finer pictures
 _FEATURED_SHARE = 0.2
 _WIDEST_BAND = 4096  # cells; a browser fills a longer outline slowly
+_ALL_MISSING, _NO_KEY = -1, -2  # scores
 _POWERS = np.array([float(10**n) for n in range(23)])  # all exact
 
 
 class _Series(NamedTuple):
     sketch: Sketch
     slot: int
+    usual_miss: float
     start: Numbers  # the corrected and the raw average over its first readings
 
 
@@ -34,16 +37,35 @@ class Pictures:
         judge = sketches.options.decays[sketches.judge]
         # The raw average has no meaning under a decay by time.
         self.start_decay = judge if judge.beta else parse_decay("beta", 0.9)
-        scores = np.array([_scores(sketch) for sketch in sketches.columns])
-        self.total = int((scores >= 0).sum())
-        if not self.total:
+        usual = np.array([findings.usual_misses(sketch) for sketch in sketches.columns])
+        scores = np.array(list(map(_scores, sketches.columns, usual)))
+        self.total = int((scores >= _ALL_MISSING).sum())
+        self._all_missing = int((scores == _ALL_MISSING).sum())
+        if self.total == self._all_missing:
             raise DataError("every reading is missing, so there is nothing to draw")
         ranked = np.argsort(-scores, axis=None, kind="stable")[: min(self.total, most)]
         columns, slots = np.unravel_index(ranked, scores.shape)
-        places = [(sketches.columns[c], s) for c, s in zip(columns, slots.tolist(), strict=True)]
-        heads = np.array([sketch.heads[slot, :, 0] for sketch, slot in places])
+        places = [
+            (sketches.columns[column], slot, float(usual[column, slot]))
+            for column, slot in zip(columns, slots.tolist(), strict=True)
+        ]
+        heads = np.array([sketch.heads[slot, :, 0] for sketch, slot, _ in places])
         starts = _starts(heads, self.start_decay)
         self._series = [_Series(*place, start) for place, start in zip(places, starts, strict=True)]
+
+    def overall(self) -> dict[str, Any]:
+        """What holds for all series, those with no room on the page too."""
+        return {"allMissing": self._all_missing, "best": self._best_flags()}
+
+    def _best_flags(self) -> dict[str, str]:
+        """The decay with the least error over all keys, for each column that has one."""
+        decays = self._sketches.options.decays
+        places = {sketch.value: findings.best_decay(sketch) for sketch in self._sketches.columns}
+        return {
+            clipped(column): clipped(flag_of(decays[place]))
+            for column, place in places.items()
+            if place is not None
+        }
 
     def within(self, cells: int) -> list[dict[str, Any]]:
         """As many series as about `cells` cells can show."""
@@ -56,51 +78,60 @@ class Pictures:
         ]
 
     def _picture(self, series: _Series, room: int, featured: bool) -> dict[str, Any]:
-        sketch, slot, start = series
+        sketch, slot, usual_miss, start = series
         count, missing, compared, shift = sketch.counts[slot].tolist()
-        figures = sketch.figures[slot]
-        cells, stride = _merged(sketch.cells[slot, : ((count - 1) >> shift) + 1], 1 << shift, room)
-        head = sketch.heads[slot, : min(count, room)]
-        columns = cells.T[summaries.LOW + (stride == 1) :]
-        digits = _digits(columns[0])
-        shown = _rounded(columns, digits)
-        if featured:
-            shown[: 1 + (stride > 1)] = columns[: 1 + (stride > 1)]
-        kept = sketch.surprises[slot]
-        kept = kept[np.argsort(-kept[:, summaries.SIZE])[: np.count_nonzero(kept[:, 0])]]
-        if not featured:
-            kept = kept[: max(room // 10, 1)]
-        sums = figures[[summaries.MISSES, *range(summaries.SQUARES, len(figures))]]
-        misses = sums / compared if compared else sums * np.nan
-        misses[1:] **= 0.5
-        return {
+        listed = {
             "key": clipped(self._sketches.key(slot)),
             "column": clipped(sketch.value),
             "count": count,
             "missing": missing,
+        }
+        if not count:
+            return listed | {"surprises": []}
+        figures = sketch.figures[slot]
+        cells, stride = _merged(sketch.cells[slot, : ((count - 1) >> shift) + 1], 1 << shift, room)
+        edges = cells.T[summaries.LOW + (stride == 1) : summaries.LINES]
+        digits = _digits(edges[0])
+        head = sketch.heads[slot, : min(count, room)].T
+        kept = sketch.surprises[slot]
+        kept = kept[np.argsort(-kept[:, summaries.SIZE])[: np.count_nonzero(kept[:, 0])]]
+        shown = kept if featured else kept[: max(room // 10, 1)]
+        errors = np.sqrt(figures[summaries.SQUARES :] / (compared or np.nan))
+
+        def with_averages(readings: Numbers, averages: Numbers) -> Numbers:
+            return np.ascontiguousarray(np.vstack([readings, _rounded(averages, digits)]))
+
+        return listed | {
             "stride": stride,
             "digits": digits,
             "since": float(figures[summaries.FIRST_TIME]),
             "times": cells[:, summaries.LAST_TIME].copy(),
-            "cells": shown,  # the readings, or their least and greatest; each average; the mean
-            "head": _rounded(head.T, digits) if stride > 1 else None,
-            "start": _rounded(start[:, : len(head)], digits),
-            "misses": _rounded(misses, 4),  # the judge's mean error, and each decay's rms error
-            "surprises": kept[:, summaries.TIME :].copy(),
+            # The readings, or their least and greatest; each average; the mean.
+            "cells": with_averages(edges, cells.T[summaries.LINES :]),
+            "outages": findings.outages(cells),
+            "head": with_averages(head[:1], head[1:]) if stride > 1 else None,
+            "start": _rounded(start[:, : head.shape[1]], digits),
+            "errors": _rounded(errors, 4),
+            "usualMiss": float(f"{usual_miss:.4g}"),
+            "surprises": shown[:, summaries.TIME :].copy(),
+            "surprisesCut": len(shown) < len(kept),
         }
 
 
 def clipped(text: str, length: int = 300) -> str:
+    """Without its middle, because long names often differ only at the end."""
+    if len(text) > length:
+        text = f"{text[: length // 2]}…{text[-length // 2 :]}"
     # A file's name need not be valid Unicode.
-    return text[:length].encode(errors="backslashreplace").decode() + "…" * (len(text) > length)
+    return text.encode(errors="backslashreplace").decode()
 
 
-def _scores(sketch: Sketch) -> Numbers:
-    """Each key's largest miss over its mean miss, or -1 where it has no reading."""
-    largest = sketch.surprises[:, :, summaries.SIZE].max(axis=1)
+def _scores(sketch: Sketch, usual_misses: Numbers) -> Numbers:
+    """Each key's largest miss over its usual one."""
     with np.errstate(all="ignore"):
-        ratio = largest / sketch.figures[:, summaries.MISSES] * sketch.counts[:, summaries.COMPARED]
-    return np.where(sketch.counts[:, summaries.READINGS], np.nan_to_num(ratio), -1)
+        ratios = np.nan_to_num(sketch.surprises[:, :, summaries.SIZE].max(axis=1) / usual_misses)
+    has_rows = [sketch.counts[:, kind] > 0 for kind in (summaries.READINGS, summaries.MISSING)]
+    return np.select(has_rows, [ratios, _ALL_MISSING], _NO_KEY)
 
 
 def _starts(heads: Numbers, decay: Decay) -> Numbers:
@@ -121,6 +152,10 @@ def _merged(cells: Numbers, stride: int, room: int) -> tuple[Numbers, int]:
     merged = cells[np.minimum(firsts + factor, len(cells)) - 1]
     merged[:, summaries.LOW] = np.minimum.reduceat(cells[:, summaries.LOW], firsts)
     merged[:, summaries.HIGH] = np.maximum.reduceat(cells[:, summaries.HIGH], firsts)
+    pauses = cells[:, summaries.PAUSE_FROM : summaries.PAUSE_TO + 1]
+    lengths = np.pad(np.diff(pauses).ravel(), (0, -len(cells) % factor))
+    longest = firsts + lengths.reshape(-1, factor).argmax(axis=1)
+    merged[:, summaries.PAUSE_FROM : summaries.PAUSE_TO + 1] = pauses[longest]
     return merged, stride * factor
 
 

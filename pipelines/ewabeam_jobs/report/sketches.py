@@ -20,11 +20,11 @@ from ewabeam_jobs.report import summaries
 ALL_CELLS = 1 << 21
 MOST_CELLS, FEWEST_CELLS = 1 << 16, 8  # for one key
 HEAD_READINGS = 400
-SURPRISES = 5  # for one key
+SURPRISES = 10  # for one key, which may fill the table of all keys
 
 
 class Sketch:
-    """One value column. `gathering` names the places in these arrays' last axis."""
+    """One value column. `summaries` names the places in these arrays' last axis."""
 
     def __init__(self, value: str, decays: int) -> None:
         self.value = value
