@@ -8,6 +8,7 @@ PACKAGE = (ROOT / "transforms/ewabeam/__init__.py").read_text(encoding="utf-8")
 
 EXTRAS = {
     "kafka": ["confluent-kafka>=2.6"],
+    "metrics": ["prometheus-client>=0.20"],
     "mqtt": ["paho-mqtt>=2.1"],
     "xlsx": ["python-calamine>=0.12"],
     # What Beam YAML needs to start. Beam's own extra would also hold pandas below version 3.
