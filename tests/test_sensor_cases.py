@@ -4,9 +4,12 @@ import json
 
 import apache_beam as beam
 import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet as pq
 import pytest
 
 from ewabeam import Smooth, smooth
+from ewabeam_jobs.cli import main
 from in_process import run
 from reference import assert_near
 
@@ -21,7 +24,15 @@ def through_beam(rows, options, folder):
     return sorted(results, key=lambda row: row["place"])
 
 
-@pytest.mark.parametrize("interface", [through_smooth, through_beam])
+def through_command_line(rows, options, folder):
+    folder.mkdir()
+    pyarrow.csv.write_csv(pa.Table.from_pylist(rows), folder / "in.csv")
+    flags = [f"--{name.replace('_', '-')}={x}".removesuffix("=True") for name, x in options.items()]
+    assert main(["batch", folder / "in.csv", "-o", folder / "out.parquet", *flags]) == 0
+    return pq.read_table(folder / "out.parquet").to_pylist()
+
+
+@pytest.mark.parametrize("interface", [through_smooth, through_beam, through_command_line])
 def test_sensor_cases(shared, tmp_path, interface):
     for number, case in enumerate(json.loads((shared / "sensor-cases.json").read_text())):
         stats = ",".join(stat for stat in case["expected"] if stat != "rate")

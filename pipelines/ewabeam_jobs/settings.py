@@ -1,5 +1,6 @@
 """What a job was asked to do, checked before anything is opened. Light to import."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from datetime import UTC, datetime
 from pathlib import Path
@@ -8,7 +9,7 @@ from zoneinfo import ZoneInfo
 
 from ewabeam.durations import SECOND, UNIT_NANOS
 from ewabeam.errors import UsageError
-from ewabeam.options import AVERAGE_OPTIONS, Options
+from ewabeam.options import AVERAGE_OPTIONS, FURTHER_INPUTS, VALUE_KINDS, Options
 from ewabeam.watch.rules import WatchRules
 from ewabeam_jobs.connectors.addresses import Address, kind_of, parse_address
 from ewabeam_jobs.formats.options import ReadOptions
@@ -54,7 +55,7 @@ class Settings:
     def of(cls, command: str, inputs: list[str], beam: list[str], given: dict[str, Any]) -> Self:
         """`given` holds the options that the user named, parsed."""
         averages = {name: given[name] for name in AVERAGE_OPTIONS if name in given}
-        Options.of(**averages)
+        given = given | {"value": Options.of(**averages, value=given.get("value")).value}
         reading = {f.name: given[f.name] for f in fields(ReadOptions) if f.name in given}
         reading["columns"] = [name for text in given.get("columns", ()) for name in text.split(",")]
         own = {f.name: given[f.name] for f in fields(cls) if f.name in given}
@@ -102,6 +103,18 @@ class Settings:
     def sink_kind(self) -> str:
         return kind_of(self.output or "-")
 
+    def averages_among(self, columns: Sequence[str]) -> dict[str, Any]:
+        """`averages`, with each column that they name spelled as it is among `columns`."""
+        from ewabeam_jobs.formats.texts import folded
+
+        spellings = {spell(name): name for spell in (folded, str) for name in columns}
+        given = Options.of(**self.averages)
+        return self.averages | {
+            option: [spellings.get(name) or spellings.get(folded(name), name) for name in names]
+            for option in (*FURTHER_INPUTS, *VALUE_KINDS)
+            if (names := given.columns_of(option))
+        }
+
     def options_for(self, layout: "Layout") -> Options:
         """The library's options, once the input has shown its columns."""
         from ewabeam.core.columns import check_names
@@ -111,13 +124,12 @@ class Settings:
             "value": layout.value,
             "time": "+".join(layout.time) or None,
             "time_unit": layout.time_unit if layout.time_unit in UNIT_NANOS else None,
-            "alpha_column": layout.alpha_column,
         }
-        options = Options.of(**self.averages | columns)
+        options = Options.of(**self.averages_among(layout.schema.names) | columns)
         options.check_has_time()
-        if options.decays_with_time and layout.time_is_counter:
+        if options.timed_by and layout.time_is_counter:
             raise UsageError(
-                f"{options.time!r} holds plain numbers; for a halflife in time, "
+                f"{options.time!r} holds plain numbers; for {options.timed_by}, "
                 "say what they count with --time-unit"
             )
         check_names(layout.schema.names, options)

@@ -31,12 +31,10 @@ STATS = (*DECAYING_STATS, "mean", "count", "sma")
 DEFAULT_STATS = ("ewa", "mean", "count")
 MAX_WINDOW = 1_000_000
 COLUMN_OPTIONS = ("key", "value", "time")
+ALPHAS = Allowed("alpha", 0, 1, "in [0, 1]")
+WEIGHTS = Allowed("weight", 0, sys.float_info.max, "a finite number from 0 up")
 # The options that name a column of numbers to read beside the values, with what it may hold.
-FURTHER_INPUTS = {
-    "alpha_column": Allowed("alpha", 0, 1, "in [0, 1]"),
-    "weight_column": Allowed("weight", 0, sys.float_info.max, "a finite number from 0 up"),
-    "against": None,
-}
+FURTHER_INPUTS = {"alpha_column": ALPHAS, "weight_column": WEIGHTS, "against": None}
 VALUE_KINDS = ("counter", "angle")  # these name value columns, and "*" names them all
 _ALL_OPTIONS = tuple(Keywords.__annotations__)
 AVERAGE_OPTIONS = tuple(name for name in _ALL_OPTIONS if name not in (*COLUMN_OPTIONS, "time_unit"))

@@ -192,12 +192,24 @@ GROUPS: dict[str, list[Flag]] = {
             (*JOBS, "report"),
         ),
     ],
+    "kinds of sensor": [
+        Flag("--hold", "each reading holds until the next row; needs a --halflife in time"),
+        Flag("--counter COL ...", "a value that is a meter: average its rise per second"),
+        Flag("--angle COL ...", "a value that is a direction in degrees"),
+        Flag("--weight-column COL", "a column with each reading's weight, 0 or more"),
+        Flag(
+            "--stale TIME",
+            "leave the averages empty once the last reading is older than this",
+            (*JOBS, "report"),
+        ),
+    ],
     "averages": [
         Flag("--stats A,B,... ...", f"any of {', '.join(STATS)} (default ewa,mean,count)", JOBS),
         Flag(
             "--start HOW", "corrected (default), first, or an initial estimate", (*JOBS, "report")
         ),
         Flag("--window N", "the number of readings in sma", JOBS),
+        Flag("--against COL", "the column that cov and corr compare with", JOBS),
         Flag("--min-count N", "leave the averages empty until a key has N readings"),
         Flag("--decay-missing", "let a missing reading age the older ones"),
         Flag("--duplicates all|first", "which rows of one key and time count (default all)"),

@@ -102,7 +102,7 @@ class Layouts:
             known = {column.lower() for column in columns[name] or ()}
             if "*" not in given and not known >= {column.lower() for column in given}:
                 columns[name] = given
-        self._check(Options.of(**self._settings.averages | columns))
+        self._check(Options.of(**self._settings.averages_among(saved.numeric_inputs) | columns))
 
     def _check_unchanged(self, earlier: ReadOptions, names: Iterable[str]) -> None:
         def words(options: ReadOptions, name: str) -> object:

@@ -7,8 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ewabeam.core.arrays import Numbers, to_arrow, to_mask, to_numpy
-from ewabeam.core.columns import TIME, is_number, readings
+from ewabeam.core.columns import TIME, is_number, outside, readings
 from ewabeam.errors import DataError
+from ewabeam.options import ALPHAS, WEIGHTS, Allowed
 from ewabeam_jobs.formats.columns import aligned, conformed
 from ewabeam_jobs.formats.files import file_key
 from ewabeam_jobs.formats.layout import Layout
@@ -87,10 +88,13 @@ class _Conversion:
             self._read_time()
         elif self.cells.separated:
             self._drop_totals()
-        for name in layout.value:
+        for name in dict.fromkeys((*layout.value, *layout.against, *layout.weight_column)):
             self._read_value(name)
         for name in layout.alpha_column:
-            self._read_alpha(name)
+            self.columns[name] = self._numbers(name)
+            self._refuse_readings(name, ALPHAS)
+        for name in layout.weight_column:
+            self._refuse_readings(name, WEIGHTS)
         if self.cells.separated and (self.dropped or self.flawed):
             self._drop_headers()
         arrays = [self._in_type(field) for field in layout.schema]
@@ -239,19 +243,19 @@ class _Conversion:
         for ranged, low, high in self.layout.valid:
             if ranged == name:
                 numbers = to_numpy(column, np.float64)
-                outside = ((numbers < low) | (numbers > high)) & to_mask(column.is_valid())
-                self._flag(np.flatnonzero(outside), name, f"is outside --valid {low:g}:{high:g}")
-                column = nulled(column, outside)
+                invalid = ((numbers < low) | (numbers > high)) & to_mask(column.is_valid())
+                self._flag(np.flatnonzero(invalid), name, f"is outside --valid {low:g}:{high:g}")
+                column = nulled(column, invalid)
         self.columns[name] = column
 
-    def _read_alpha(self, name: str) -> None:
-        self.columns[name] = column = self._numbers(name)
-        alphas = to_numpy(column, np.float64)
-        bad = ~((alphas >= 0) & (alphas <= 1) & to_mask(column.is_valid()))
-        if bad.any():
+    def _refuse_readings(self, name: str, allowed: Allowed) -> None:
+        """Empty the readings of the rows whose number in column `name` is not `allowed`."""
+        numbers = readings(pa.RecordBatch.from_arrays([self.columns[name]], [name]), name)
+        if (bad := outside(numbers, allowed)) is not None:
             present = [where(pc.is_finite(self.columns[value])) for value in self.layout.value]
             bad &= np.any(present, axis=0)
-            self._flag(np.flatnonzero(bad), name, "is not an alpha from 0 to 1")
+            fault = f"is no {allowed.noun}: it must be {allowed.words}"
+            self._flag(np.flatnonzero(bad), name, fault)
             for value in self.layout.value:
                 self.columns[value] = nulled(self.columns[value], bad)
 

@@ -36,6 +36,13 @@ class Layout:
     shape: JsonShape | None = stored("shape", None)
     first_source: str = stored("first_source", "")
     message_format: str = stored("message_format", "jsonl")
+    weight_column: tuple[str, ...] = stored("weight_column", ())
+    against: tuple[str, ...] = stored("against", ())
+
+    @property
+    def numeric_inputs(self) -> tuple[str, ...]:
+        """The values, and the further columns of numbers that the fold reads."""
+        return (*self.value, *self.alpha_column, *self.weight_column, *self.against)
 
     @property
     def time_unit(self) -> str | None:

@@ -6,12 +6,14 @@ from dataclasses import dataclass
 
 from ewabeam.durations import SECOND, UNIT_NANOS
 from ewabeam.errors import UsageError, unknown
+from ewabeam.options import FURTHER_INPUTS
 from ewabeam.state.codec import stored
 
 DAY = 86400 * SECOND
 TIME_UNITS = {**UNIT_NANOS, "min": 60 * SECOND, "h": 3600 * SECOND, "d": DAY, "excel": DAY}
 DELIMITERS = {"comma": ",", "semicolon": ";", "tab": "\t", "pipe": "|", "space": " "}
-_LISTS = ("key", "value", "time", "alpha_column", "missing", "valid", "columns")
+_COLUMNS = ("key", "value", "time", *FURTHER_INPUTS)
+_LISTS = (*_COLUMNS, "missing", "valid", "columns")
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,8 @@ class ReadOptions:
     key_from_file: bool = stored("key_from_file", False)
     key_from_message: bool = stored("key_from_message", False)
     alpha_column: tuple[str, ...] = stored("alpha_column", ())
+    weight_column: tuple[str, ...] = stored("weight_column", ())
+    against: tuple[str, ...] = stored("against", ())
     time_format: str | None = stored("time_format", None)
     time_unit: str | None = stored("time_unit", None)
     timezone: str | None = stored("timezone", None)
@@ -67,8 +71,7 @@ class ReadOptions:
             raise UsageError("give --time-format or --time-unit, not both")
 
     def named_columns(self) -> tuple[str, ...]:
-        names = (*self.key, *self.value, *self.time, *self.alpha_column)
-        return tuple(name for name in names if name != "*")
+        return tuple(name for role in _COLUMNS for name in getattr(self, role) if name != "*")
 
     def valid_ranges(self) -> list[tuple[str, float, float]]:
         return [_valid_range(text) for text in self.valid]

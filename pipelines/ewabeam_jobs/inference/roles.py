@@ -104,9 +104,11 @@ class _Survey:
     def layout(self, arrival: bool) -> Layout:
         options, earlier = self.options, self.earlier
         key, alpha = self._find(options.key), self._find(options.alpha_column)
+        weight, against = self._find(options.weight_column), self._find(options.against)
+        further = (*alpha, *weight, *against)
         value = self._find([name for name in options.value if name != "*"])
-        time = self._time_columns({*key, *value, *alpha})
-        value = self._value_columns(value, {*key, *time, *alpha})
+        time = self._time_columns({*key, *value, *further})
+        value = self._value_columns(value, {*key, *time, *further})
         if twice := [name for name in value if name in (*key, *time)]:
             raise UsageError(f"column {quoted(twice[0])} cannot be a value and a key or time too")
         form = None
@@ -118,7 +120,7 @@ class _Survey:
                 lambda: self._everything(time),
                 earlier.time_format if earlier else None,
             )
-        types = self._output_types(key, (*value, *alpha), time, form)
+        types = self._output_types(key, (*value, *further), time, form)
         source_key = None
         if options.key_from_file or options.key_from_message:
             source_key = _unused("file" if options.key_from_file else "key", self.names)
@@ -134,13 +136,15 @@ class _Survey:
             time,
             alpha,
             form,
-            self._decimal((*value, *alpha), {*key, *time}),
-            tuple(self._valid_ranges(value)),
+            self._decimal((*value, *further), {*key, *time}),
+            tuple(self._valid_ranges((*value, *weight, *against))),
             source_key,
             arrival,
             self.sample.dialect,
             self.sample.shape,
             self.source,
+            weight_column=weight,
+            against=against,
         )
 
     def _time_columns(self, taken: set[str]) -> tuple[str, ...]:

@@ -8,7 +8,7 @@ from ewabeam_jobs.decay_trials import Explored, flag_of, surveyed
 from ewabeam_jobs.local.file_fold import FileFold
 from ewabeam_jobs.settings import Settings
 from ewabeam_jobs.tune.error_sums import ErrorSums
-from ewabeam_jobs.tune.scores import LAST_READING, RUNNING_MEAN, Scores
+from ewabeam_jobs.tune.scores import Scores, baselines
 from ewabeam_jobs.tune.tables import key_rows, text_lines
 
 # The error is flat around its least, so a finer grid would cost time and find nothing better.
@@ -30,8 +30,7 @@ class Tuned(Explored):
 def run(settings: Settings) -> Tuned:
     output = Output.of(settings.output, None, settings.rejects)
     files, layout, given = surveyed(settings, output, BETAS)
-    baselines = (LAST_READING, RUNNING_MEAN)
-    options = replace(given, decays=tuple(dict.fromkeys(given.decays + baselines)))
+    options = replace(given, decays=tuple(dict.fromkeys(given.decays + baselines(given))))
     with output.staged() as draft:
         fold = FileFold(files, layout, options, draft, settings.strict)
         sums, _, summary = fold.into(lambda: nullcontext(ErrorSums(options)))

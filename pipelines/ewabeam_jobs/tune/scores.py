@@ -13,8 +13,13 @@ from ewabeam_jobs.tune.error_sums import ErrorSums
 
 # The baselines are the two ends of the same recursion. 1 - 1e-300 is 1, where the corrected
 # average's learning rate is exactly 1/t.
-LAST_READING = parse_decay("beta", 0)
-RUNNING_MEAN = parse_decay("alpha", 1e-300)
+_BASELINES = parse_decay("beta", 0), parse_decay("alpha", 1e-300)
+_HELD_BASELINES = parse_decay("halflife", "1ns"), parse_decay("halflife", "100000d")
+
+
+def baselines(options: Options) -> tuple[Decay, Decay]:
+    """The decays that give the last reading, and the running mean."""
+    return _HELD_BASELINES if options.hold else _BASELINES
 
 
 @dataclass(frozen=True)
@@ -27,22 +32,24 @@ class Scores:
     counts: Numbers
     by_key: dict[Decay, Numbers]  # these two hold the baselines as well
     overall: dict[Decay, float]
+    last_reading: Decay
+    running_mean: Decay
 
     @classmethod
     def of(
         cls, sums: ErrorSums, options: Options, value: str, decays: tuple[Decay, ...]
     ) -> "Scores":
-        squares, counts = sums.of(value)
+        squares, weights, counts = sums.of(value)
         if not counts.any():
             raise DataError(f"no key has two readings of {value!r}, so nothing can be predicted")
         with np.errstate(over="ignore"):
-            overall = np.sqrt(squares.sum(axis=1) / counts.sum())
+            overall = np.sqrt(squares.sum(axis=1) / weights.sum())
         if np.isinf(overall).any():
             raise DataError(
                 f"{value!r} holds readings too large to square: leave them out with --valid"
             )
         scored = np.flatnonzero(counts)
-        by_key = np.sqrt(squares[:, scored] / counts[scored])
+        by_key = np.sqrt(squares[:, scored] / weights[scored])
         return cls(
             value,
             decays,
@@ -50,6 +57,7 @@ class Scores:
             counts[scored],
             dict(zip(options.decays, by_key, strict=True)),
             dict(zip(options.decays, overall.tolist(), strict=True)),
+            *baselines(options),
         )
 
     @property

@@ -9,7 +9,7 @@ from ewabeam.core.arrays import from_bytes, to_arrow
 from ewabeam.core.keys import key_parts
 from ewabeam.decay import Decay
 from ewabeam_jobs.decay_trials import flag_of, key_text, memory_of
-from ewabeam_jobs.tune.scores import LAST_READING, RUNNING_MEAN, Scores
+from ewabeam_jobs.tune.scores import Scores
 
 _AS_WELL = 1.001  # a baseline this close to the best is as good
 _SHOWN_KEYS = 12
@@ -32,9 +32,9 @@ def text_lines(scores: Scores, key_names: Sequence[str]) -> Iterator[str]:
     yield ""
     if not any(scores.overall.values()):
         yield "The readings never change, so every decay predicts them alike."
-    elif scores.overall[LAST_READING] <= _AS_WELL * scores.overall[best]:
+    elif scores.overall[scores.last_reading] <= _AS_WELL * scores.overall[best]:
         yield "The last reading predicts as well as any decay tried: smoothing only adds lag."
-    elif scores.overall[RUNNING_MEAN] <= _AS_WELL * scores.overall[best]:
+    elif scores.overall[scores.running_mean] <= _AS_WELL * scores.overall[best]:
         yield "The running mean predicts as well as any decay tried: forgetting gains nothing."
     yield _printable(f"Best for {scores.value}, averaging {memory_of(best)}:")
     yield _printable(flag_of(best))
@@ -56,16 +56,18 @@ def _overall(scores: Scores) -> Iterator[str]:
         or decay == scores.best
     ]
     rows = [["decay", "averages", "error", "against best"]]
-    if LAST_READING not in shown:
-        rows.append(row("baseline", "the last reading", LAST_READING))
+    if scores.last_reading not in shown:
+        rows.append(row("baseline", "the last reading", scores.last_reading))
     rows += [row(flag_of(decay), memory_of(decay), decay) for decay in shown]
-    rows.append(row("baseline", "all readings: the running mean", RUNNING_MEAN))
+    rows.append(row("baseline", "all readings: the running mean", scores.running_mean))
     return _aligned(rows)
 
 
 def _by_key(scores: Scores, key_name: str) -> Iterator[str]:
     places, errors = scores.best_by_key()
-    others = [scores.by_key[decay] for decay in (scores.best, LAST_READING, RUNNING_MEAN)]
+    others = [
+        scores.by_key[decay] for decay in (scores.best, scores.last_reading, scores.running_mean)
+    ]
     rows = [
         [key_name, "best", "error", f"at {flag_of(scores.best)}", "last reading", "running mean"]
     ]
@@ -109,8 +111,8 @@ def key_rows(scores: Scores, key_names: Sequence[str]) -> pa.RecordBatch:
         "best_setting": texts([decay.text for decay in scores.decays]).take(to_arrow(places)),
         "rmse_best": to_arrow(errors),
         "rmse_overall_best": to_arrow(scores.by_key[scores.best]),
-        "rmse_last_reading": to_arrow(scores.by_key[LAST_READING]),
-        "rmse_running_mean": to_arrow(scores.by_key[RUNNING_MEAN]),
+        "rmse_last_reading": to_arrow(scores.by_key[scores.last_reading]),
+        "rmse_running_mean": to_arrow(scores.by_key[scores.running_mean]),
     }
     keys = [texts([key[place] for key in parts]) for place in range(len(key_names))]
     names = [f"key_{name}" if name in columns else name for name in key_names]

@@ -49,7 +49,7 @@ def survey(
     cells, _ = lines.record_cells(sampled, np.arange(len(sampled)), source, shape, values)
     layout = settle(cells, shape)
     # Nor may a null or an "n/a" among the first readings send all later ones down the slow path.
-    numbers = {f for f in shape.fields if f.name in layout.value and quoted[f.path] <= 0}
+    numbers = {f for f in shape.fields if f.name in layout.numeric_inputs and quoted[f.path] <= 0}
     kinds = (
         f._replace(kind="float") if f in numbers and f.kind == "text" else f for f in shape.fields
     )
