@@ -1,6 +1,7 @@
 """Stays with a stream while Flink runs it: the status line, failures, and the savepoint."""
 
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -52,6 +53,7 @@ class Supervisor:
     folder: StreamFolder
     run_folder: Path
     rejects: Path
+    after_look: Callable[[], None] = lambda: None
     _said: set[object] = field(default_factory=set)
 
     def run(self, pipeline: Pipeline, stop: Stop) -> Summary:
@@ -71,6 +73,7 @@ class Supervisor:
                     job = job or self._find_job()
                     if job:
                         self._look(job)
+                self.after_look()
                 time.sleep(_LOOK_SECONDS)
             else:
                 assert job is not None

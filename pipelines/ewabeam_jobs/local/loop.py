@@ -1,7 +1,7 @@
 """The commit loop: poll, fold, commit, publish. `etl` leaves it when its source has ended."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -67,13 +67,15 @@ class Loop:
             self._job.watcher.recover()
         check_events_delivered(store)
 
-    def run(self, source: Source) -> None:
+    def run(self, source: Source, after_poll: Callable[[], None] = lambda: None) -> None:
         job = self._job
         # Rows that wait anyway may as well be committed together.
         pace = min(job.settings.wait / SECOND / 5, 1.0)
         while not (source.ended or job.stop.requested):
             started = time.monotonic()
-            if self._step(source, source.poll(_POLL_SECONDS)):
+            has_committed = self._step(source, source.poll(_POLL_SECONDS))
+            after_poll()
+            if has_committed:
                 while source.caught_up and not (source.ended or job.stop.requested):
                     if (left := started + pace - time.monotonic()) <= 0:
                         break

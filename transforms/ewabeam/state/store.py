@@ -100,10 +100,10 @@ class Store(Notes):
             found += self._records(f"WHERE key IN ({','.join('?' * len(some))})", some)
         return found
 
-    def table(self) -> SeriesTable:
-        """Every key's state, in the order of the keys."""
+    def table(self, limit: int = -1) -> SeriesTable:
+        """Every key's state, or that of the first `limit`, in the order of the keys."""
         table = SeriesTable(self.folded_options())
-        if saved := self._records("ORDER BY key"):
+        if saved := self._records(f"ORDER BY key LIMIT {limit:d}"):
             records = np.frombuffer(b"".join(record for _, record in saved), "<i8")
             keys = [key for key, _ in saved]
             table.add(keys, records.reshape(len(saved), -1).astype(np.int64))
@@ -132,9 +132,9 @@ class Store(Notes):
         self._query("CREATE INDEX IF NOT EXISTS series_by_last ON series (last)")
         return [key for (key,) in self._query("SELECT key FROM series WHERE last < ?", [since])]
 
-    def last_times(self) -> list[tuple[bytes, int]]:
-        """Each key, with when it was last heard of."""
-        return self._query("SELECT key, last FROM series")
+    def last_times(self, limit: int = -1) -> list[tuple[bytes, int]]:
+        """The keys that `table` gives, each with when it was last heard of."""
+        return self._query("SELECT key, last FROM series ORDER BY key LIMIT ?", [limit])
 
     def count(self) -> int:
         return int(self._query("SELECT count(*) FROM series")[0][0])
