@@ -1,17 +1,24 @@
 """Messages from a broker, and the part of a source that Kafka and MQTT share."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from difflib import SequenceMatcher
 
+from ewabeam.errors import EwabeamError
 from ewabeam.state.notes import Changes
 from ewabeam_jobs.connectors.layouts import Layouts
 from ewabeam_jobs.connectors.source import Poll, Source
+from ewabeam_jobs.formats.json.lines import parse_record
 from ewabeam_jobs.formats.layout import Layout
+from ewabeam_jobs.formats.options import ReadOptions
 from ewabeam_jobs.formats.rows import Rows, as_numbers
+from ewabeam_jobs.formats.texts import folded
 from ewabeam_jobs.reading.streams import read_messages, survey_messages
 
 _PARSED_MESSAGES = 25_000
+_SAMPLED_OF_A_KIND = 500
+_HELD_MESSAGES, _HELD_BYTES = 200_000, 1 << 29  # while none of them fits the flags
 
 
 @dataclass
@@ -50,12 +57,25 @@ class MessageSource(Source):
         self._layouts = layouts
         self._found: list[Messages] = []
         self._position: Changes = {}
+        self._first = _FirstMessages(layouts.reading)
+        self._broker_trouble: str | None = None
+
+    @property
+    def trouble(self) -> str | None:
+        """What a source has set, and the messages that are held because none fits."""
+        misfit = None if self._layouts.settled else self._first.misfit
+        held = f"{self._first.count:,} messages do not fit the flags yet: {misfit}"
+        return "; ".join(filter(None, (self._broker_trouble, held if misfit else None))) or None
+
+    @trouble.setter
+    def trouble(self, text: str | None) -> None:
+        self._broker_trouble = text
 
     def decoded(self, found: list[Messages], position: Changes) -> Poll:
         """Keeps messages and position back until a message shows what the columns are."""
         self._found += found
         self._position |= position
-        if self._found and not self._settle():
+        if self._found and not self._settle(found):
             return Poll()
         found, position, self._found, self._position = self._found, self._position, [], {}
         if not found:
@@ -63,8 +83,74 @@ class MessageSource(Source):
         layout = self._layouts.layout
         return Poll(lambda: [rows for some in found for rows in some.pieces(layout)], position)
 
-    def _settle(self) -> bool:
+    def _settle(self, new: list[Messages]) -> bool:
         if self._layouts.settled:
             return True
-        payloads = [payload for messages in self._found for payload in messages.payloads[:500]]
-        return self._layouts.settle_live(partial(survey_messages, payloads), len(payloads))
+        first = self._first
+        for messages in new:
+            first.add(messages.payloads)
+        if first.count > _HELD_MESSAGES or first.size > _HELD_BYTES:
+            self._layouts.settle(first.survey)
+        return self._layouts.settle_live(first.survey, first.telling)
+
+
+class _FirstMessages:
+    """A sample in which a rare kind of device is not crowded out by the others."""
+
+    def __init__(self, options: ReadOptions) -> None:
+        self.count = self.size = 0
+        self.misfit: EwabeamError | None = None
+        self._named = frozenset(map(folded, options.named_columns()))
+        self._values = self._named & set(map(folded, options.value))
+        self._bare = options.value[0] if len(options.value) == 1 else "value"
+        self._kinds = Counter[frozenset[str] | None]()  # by the named fields that they have
+        self._sample: list[bytes] = []
+        self._surveyed = 0
+        self._misspelt: set[str] = set()
+
+    @property
+    def telling(self) -> int:
+        """How many could show that the flags are wrong. Those of other devices cannot."""
+        kinds = {kind: count for kind, count in self._kinds.items() if kind is not None}
+        if (unseen := self._values.difference(*kinds)) & self._misspelt:
+            return self.count
+        if unseen or not kinds:
+            return min(self.count, 2)  # enough to say why the job waits, and too few to end it
+        return sum(n for kind, n in kinds.items() if kind & self._values or not self._values)
+
+    def add(self, payloads: list[bytes]) -> None:
+        self.count += len(payloads)
+        self.size += sum(map(len, payloads))
+        for payload in payloads:
+            if self._kinds[self._named] >= _SAMPLED_OF_A_KIND:
+                return
+            fields = self._fields(payload)
+            self._kinds[kind := self._named & fields if fields else None] += 1
+            if self._kinds[kind] <= _SAMPLED_OF_A_KIND:
+                self._sample.append(payload)
+                lacking = self._values - fields
+                self._misspelt |= {v for v in lacking for f in fields if _is_misspelling(v, f)}
+
+    def survey(self, options: ReadOptions, earlier: Layout | None) -> Layout:
+        if self.misfit and self._surveyed == len(self._sample):
+            raise self.misfit.with_traceback(None)
+        self._surveyed, self.misfit = len(self._sample), None
+        try:
+            return survey_messages(self._sample, options, earlier)
+        except EwabeamError as error:
+            self.misfit = error
+            raise
+
+    def _fields(self, payload: bytes) -> set[str]:
+        try:
+            return {folded(".".join(path)) for path in parse_record(payload, self._bare)}
+        except ValueError:
+            return set()
+
+
+def _is_misspelling(name: str, field: str) -> bool:
+    """As tmp is of temp. But temp2 beside temp1 is a field of its own."""
+    digits = [[*filter(str.isdigit, text)] for text in (name, field)]
+    alike = abs(len(name) - len(field)) <= 1 and digits[0] == digits[1]
+    leaves = (text.rpartition(".")[2] for text in (name, field))
+    return alike and SequenceMatcher(None, next(leaves), next(leaves)).ratio() >= 0.75

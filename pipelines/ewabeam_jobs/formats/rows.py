@@ -28,6 +28,7 @@ class Reject:
     raw: str
     unit: str = "line"  # what `number` counts: line, row or offset
     kept: bool = False  # the row is in the output too, with the bad cell empty
+    stray: bool = False  # a message that holds no reading, as from another kind of device
 
     def to_json(self) -> bytes:
         source, reason, raw = (

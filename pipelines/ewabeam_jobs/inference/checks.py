@@ -24,13 +24,14 @@ _MARKERS = {
     )
 }
 _KEPT_ROWS = 2**16
+_FEW_AMONG_STRAYS = 50
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
 class Checks:
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
-        self._read = self._kept = 0
+        self._read = self._kept = self._strays = 0
         self._unreadable = Counter[str]()
         self._examples: dict[str | None, Reject] = {}
         self._suspects = Counter[tuple[str, float]]()
@@ -39,12 +40,14 @@ class Checks:
         self._series = _SeriesWatch(layout)
 
     def see(self, rows: Rows) -> None:
-        self._read += rows.read
+        rejects = [reject for reject in rows.rejects if not reject.stray]
+        self._strays += (strays := len(rows.rejects) - len(rejects))
+        self._read += rows.read - strays
         self._kept += rows.batch.num_rows
         self._unreadable.update(rows.unreadable)
         if len(self.new_fields) < 100:
             self.new_fields |= rows.new_fields
-        for reject in rows.rejects[:1000]:
+        for reject in rejects[:1000]:
             named = (name for name in rows.unreadable if f"in {quoted(name)}" in reject.reason)
             self._examples.setdefault(next(named, "") if reject.kept else None, reject)
         if rows.batch.num_rows:
@@ -56,6 +59,7 @@ class Checks:
         """Take in what another worker has seen."""
         self._read += other._read
         self._kept += other._kept
+        self._strays += other._strays
         self._unreadable += other._unreadable
         self._suspects += other._suspects
         self.new_fields |= other.new_fields
@@ -75,6 +79,8 @@ class Checks:
             found = f" ({example})" if example else ""
             return DataError(f"most {what}{found}{advice}")
 
+        if self._strays and self._read < _FEW_AMONG_STRAYS:
+            return
         if 2 * self._kept < self._read:
             raise refusal("rows cannot be read", self._examples.get(None))
         for name, count in self._unreadable.items():

@@ -63,6 +63,7 @@ def read_messages(
         added[layout.time[0]] = times.view(pa.timestamp("ns", "UTC"))
     decode, parts = load(FORMATS[layout.message_format].messages).decode, []
     for cells, taken in decode(payloads, np.asarray(offsets, np.int64), source, layout):
+        cells.rejects = [replace(reject, stray=True) for reject in cells.rejects]
         own = {name: column.take(to_arrow(taken)) for name, column in added.items()}
         parts.append(to_rows(cells, layout, _repeated_hour(layout, source), own))
     return joined(parts)

@@ -77,6 +77,7 @@ class KafkaPosition:
 class MqttPosition:
     number: int = stored("number", 0)  # of the last message taken from the journal
     filter: str | None = stored("filter", None)
+    heard: int | None = stored("heard", None)  # when that message came
 
 
 @dataclass(frozen=True)
