@@ -7,6 +7,7 @@ ROOT = Path(__file__).parent
 PACKAGE = (ROOT / "transforms/ewabeam/__init__.py").read_text(encoding="utf-8")
 
 EXTRAS = {
+    "delta": ["deltalake>=1.8"],
     "kafka": ["confluent-kafka>=2.6"],
     "metrics": ["prometheus-client>=0.20"],
     "mqtt": ["paho-mqtt>=2.1"],
@@ -14,7 +15,7 @@ EXTRAS = {
     # What Beam YAML needs to start. Beam's own extra would also hold pandas below version 3.
     "yaml": ["docstring-parser>=0.15", "jinja2>=3", "jsonschema>=4.0.1", "pandas>=2.2.2"],
 }
-DEV = ["build", "mypy", "pandas", "polars", "pytest", "ruff", "selenium", "types-PyYAML"]
+DEV = ["build", "duckdb", "mypy", "pandas", "polars", "pytest", "ruff", "selenium", "types-PyYAML"]
 
 setup(
     name="ewabeam",

@@ -10,6 +10,7 @@ from ewabeam_jobs.batch_events import batch_watch
 from ewabeam_jobs.connectors.events_place import with_events
 from ewabeam_jobs.connectors.files.handover import batch_state
 from ewabeam_jobs.connectors.files.output import Output
+from ewabeam_jobs.connectors.registry import batch_draft
 from ewabeam_jobs.formats.files import find_files
 from ewabeam_jobs.inference.roles import survey
 from ewabeam_jobs.local.file_fold import FileFold
@@ -31,7 +32,7 @@ def _run(settings: Settings, every_field: bool) -> Summary:
     files = find_files(settings.inputs)
     output.check(file.path for file in files)
     settings = with_events(settings, output.path, output.rejects)
-    reading = replace(settings.reading, typed_times=output.form == "parquet")
+    reading = replace(settings.reading, typed_times=output.is_typed)
     layout = survey(files, reading, every_field=every_field)
     options = settings.options_for(layout)
     console.note(layout.describe())
@@ -39,7 +40,7 @@ def _run(settings: Settings, every_field: bool) -> Summary:
         batch_state(settings, options, layout, files) as keep,
         batch_watch(settings, layout, options) as watch,
     ):
-        with output.staged() as draft:
+        with output.staged(batch_draft(settings)) as draft:
             if settings.runner == "local":
                 schema = pa.schema([*layout.schema, *stat_fields(options)])
                 fold = FileFold(

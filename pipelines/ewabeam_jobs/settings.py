@@ -30,6 +30,7 @@ class Settings:
     averages: dict[str, Any] = field(default_factory=dict)  # the library's options of that name
     output: str | None = None
     format: str | None = None
+    partition_by: str | None = None
     state: str | None = None
     rejects: str | None = None
     strict: bool = False
@@ -68,6 +69,7 @@ class Settings:
         settings = cls(
             command, tuple(inputs), ReadOptions(**reading), averages, beam_flags=tuple(beam), **own
         )
+        settings._check_places()
         if beam and settings.runner == "local":
             raise UsageError("flags after -- go to Beam, and need a --runner other than local")
         if command in ("etl", "stream"):
@@ -133,10 +135,26 @@ class Settings:
                 "say what they count with --time-unit"
             )
         check_names(layout.schema.names, options)
+        if self.partition_by and (not layout.time or layout.time_is_counter):
+            raise UsageError(
+                "--partition-by needs real times: name them with --time and --time-unit"
+            )
         self.watch.fitted(options)
         if self.watch.silent and (not layout.time or layout.time_is_counter):
             raise UsageError("--silent needs real times: name them with --time and --time-unit")
         return options
+
+    def _check_places(self) -> None:
+        if "://" in (self.inputs[0] if self.command == "state" else self.state or ""):
+            raise UsageError(
+                "--state must be a folder on a local or mounted disk: it needs locks and atomic "
+                "renames, which an object store lacks"
+            )
+        for flag, place in (("--rejects", self.rejects), ("--summary", self.summary)):
+            if "://" in (place or ""):
+                raise UsageError(f"{flag} must be a file on a local or mounted disk")
+        if self.partition_by and self.format != "delta":
+            raise UsageError("--partition-by needs --format delta")
 
     def _check_watching(self) -> None:
         if self.events and not self.watch:

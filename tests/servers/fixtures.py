@@ -10,6 +10,7 @@ from servers.kafka import Kafka
 from servers.mosquitto import Mosquitto
 from servers.prism import Prism
 from servers.process import NotInstalled
+from servers.s3 import S3
 
 
 def do_without(reason):
@@ -46,6 +47,11 @@ def prism(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def s3_server(tmp_path_factory):
+    yield from serve(S3, tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
 def flink_runner():
     """For an embedded Flink, which would otherwise fetch its jars in the middle of a test."""
     if not runner_jar().is_file():
@@ -67,3 +73,13 @@ def mosquitto(mosquitto_server):
 def flink(flink_cluster):
     yield flink_cluster.start()
     flink_cluster.cancel_all()
+
+
+@pytest.fixture
+def s3(s3_server, monkeypatch):
+    """Also points this process and its children at the server, and at nothing else."""
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    for name, value in s3_server.settings.items():
+        monkeypatch.setenv(name, value)
+    return s3_server.start()

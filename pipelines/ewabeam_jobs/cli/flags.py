@@ -72,9 +72,15 @@ GROUPS: dict[str, list[Flag]] = {
         Flag("-o --output FILE", "also write every key's best decay to this table", ("tune",)),
         Flag(
             "--format FORMAT",
-            "parquet, csv or jsonl, where OUTPUT does not say",
+            "parquet, csv, jsonl or delta, where OUTPUT does not say",
             JOBS,
-            _one_of("parquet", "csv", "jsonl"),
+            _one_of("parquet", "csv", "jsonl", "delta"),
+        ),
+        Flag(
+            "--partition-by day|month",
+            "partition a Delta table by its rows' times, in UTC",
+            JOBS,
+            _one_of("day", "month"),
         ),
         Flag("--format FORMAT", "csv (default) or jsonl", ("state",), _one_of("csv", "jsonl")),
         Flag("--state DIR", "the folder that keeps each key's state from run to run", JOBS),

@@ -10,6 +10,7 @@ from ewabeam.state.records import BACKFILL, OUTPUT
 from ewabeam_jobs.connectors.events_place import with_events
 from ewabeam_jobs.connectors.files.output import Output
 from ewabeam_jobs.formats.files import find_files, is_url
+from ewabeam_jobs.formats.stores import split_glob
 from ewabeam_jobs.settings import Settings
 
 _REJECT_START = b'{"source":'
@@ -18,20 +19,20 @@ _REJECT_START = b'{"source":'
 def with_places(settings: Settings) -> Settings:
     """The settings with what they leave to the output filled in: format, rejects and late."""
     output = _output(settings)
-    can_refold = output.is_folder and output.form == "parquet"
+    can_refold = output.is_folder and output.is_typed
     if settings.late == "refold" and not can_refold:
-        raise UsageError("--late refold needs a Parquet folder as the output")
+        raise UsageError("--late refold needs a Parquet folder or a Delta table as the output")
     _check_rejects(output)
     for flag, path in (("--state", settings.state_folder), ("--rejects", output.rejects)):
         if output.path and path.resolve().is_relative_to(output.path.resolve()):
             raise UsageError(f"{flag} {path} must lie outside the output")
     settings = replace(
         settings,
-        output=str(output.path or settings.output or "-"),
+        output=str(output.url or output.path or settings.output or "-"),
         format=output.form,
         rejects=str(output.rejects),
         late=settings.late or ("refold" if settings.once and can_refold else "reject"),
-        reading=replace(settings.reading, typed_times=output.form == "parquet"),
+        reading=replace(settings.reading, typed_times=output.is_typed),
     )
     if settings.source_kind == "files":
         _check_inputs(settings)
@@ -40,7 +41,7 @@ def with_places(settings: Settings) -> Settings:
 
 def own_paths(settings: Settings) -> list[Path]:
     """The files and folders that the job writes."""
-    output = settings.output if settings.sink_kind == "files" else None
+    output = settings.output if _is_local_folder(settings) else None
     names = (output, settings.state_folder, settings.rejects, settings.summary)
     return [Path(name) for name in names if name]
 
@@ -73,14 +74,20 @@ def _output(settings: Settings) -> Output:
         if settings.format == "parquet":
             raise UsageError("standard output takes csv or jsonl: name a folder with -o")
         output = Output.of(None, "jsonl" if settings.sink else settings.format, settings.rejects)
-        beside_state = settings.state_folder / "rejects.jsonl"
-        return output if settings.rejects else replace(output, rejects=beside_state)
-    output = Output.of(settings.output, settings.format, settings.rejects)
-    if not output.is_folder:
-        raise UsageError(
-            f"{settings.command} adds parts to a folder, not to the file {settings.output}"
-        )
-    return output
+    else:
+        output = Output.of(settings.output, settings.format, settings.rejects)
+        if not output.is_folder:
+            raise UsageError(
+                f"{settings.command} adds parts to a folder, not to the file {settings.output}"
+            )
+        if output.url and output.form != "delta":
+            raise UsageError(
+                f"on S3, {settings.command} writes only Delta tables, since no part can be "
+                "swapped safely there: give --format delta"
+            )
+    if output.path or settings.rejects:
+        return output
+    return replace(output, rejects=settings.state_folder / "rejects.jsonl")
 
 
 def _check_rejects(output: Output) -> None:
@@ -93,6 +100,10 @@ def _check_rejects(output: Output) -> None:
 
 
 def _check_inputs(settings: Settings) -> None:
+    for name in filter(is_url, settings.inputs):
+        read, written = split_glob(name)[0], f"{settings.output}/"
+        if read.startswith(written) or written.startswith(read):
+            raise UsageError(f"the input {name} and the output {settings.output} must lie apart")
     for name in (name for name in settings.inputs if not is_url(name)):
         for path in own_paths(settings):
             if Path(name).expanduser().resolve().is_relative_to(path.resolve()):

@@ -1,7 +1,13 @@
 """Which connector serves an input or an output."""
 
 from collections.abc import Callable
+from functools import partial
+from pathlib import Path
 
+from ewabeam_jobs.connectors.delta.output import TableOutput
+from ewabeam_jobs.connectors.delta.sink import DeltaSink
+from ewabeam_jobs.connectors.delta.source import DeltaSource, reads_tables
+from ewabeam_jobs.connectors.files.output import Draft, Output
 from ewabeam_jobs.connectors.files.sink import FolderSink
 from ewabeam_jobs.connectors.files.source import FolderSource
 from ewabeam_jobs.connectors.kafka.sink import open_kafka_sink
@@ -16,20 +22,28 @@ from ewabeam_jobs.stopping import Stop
 
 SOURCES: dict[str, Callable[[SourceJob], Source]] = {
     "files": FolderSource,
+    "delta": DeltaSource,
     "stdio": StdinSource,
     "kafka": KafkaSource,
     "mqtt": MqttSource,
 }
 SINKS: dict[str, Callable[[Settings, Stop], Sink]] = {
     "files": FolderSink,
+    "delta": DeltaSink,
     "stdio": StdoutSink,
     "kafka": open_kafka_sink,
 }
 
 
 def open_source(job: SourceJob) -> Source:
-    return SOURCES[job.settings.source_kind](job)
+    return SOURCES["delta" if reads_tables(job.settings) else job.settings.source_kind](job)
 
 
 def open_sink(settings: Settings, stop: Stop) -> Sink:
-    return SINKS[settings.sink_kind](settings, stop)
+    return SINKS["delta" if settings.format == "delta" else settings.sink_kind](settings, stop)
+
+
+def batch_draft(settings: Settings) -> Callable[[Output, Path], Draft]:
+    if settings.format == "delta":
+        return partial(TableOutput, partition_by=settings.partition_by)
+    return Draft

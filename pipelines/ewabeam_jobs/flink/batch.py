@@ -64,7 +64,7 @@ def write(
             layout=layout,
             options=options,
             scratch=draft.scratch.absolute(),
-            form=draft.output.form if draft.output.is_folder else None,
+            form=draft.output.form if draft.takes_parts else None,
             buckets=bucket_count(_size_in_memory(files, layout), cluster.parallelism),
             files=len(files),
             strict=settings.strict,

@@ -132,6 +132,7 @@ def _check(settings: Settings, beam_flags: dict[str, Any]) -> None:
         "standard input": settings.source_kind == "stdio",
         "MQTT": settings.source_kind == "mqtt",
         "standard output": settings.sink_kind == "stdio",
+        "--format delta": settings.format == "delta",
         "--late refold": settings.late == "refold",
         "--expire": settings.expire,
     }

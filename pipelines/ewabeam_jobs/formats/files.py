@@ -1,4 +1,4 @@
-"""Finding input files, and opening them on the local disk or on any Beam file system."""
+"""Finding input files, and opening them on the local disk, on S3 or on any Beam file system."""
 
 import glob
 import os
@@ -13,6 +13,7 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from ewabeam.errors import DataError, UsageError
+from ewabeam_jobs.formats import lakes, stores
 
 _NOT_DATA = re.compile(
     r"^[._]|^~\$|~$|^(readme|license)(\.\w+)?$|^(thumbs\.db|desktop\.ini)$"
@@ -62,7 +63,7 @@ def find_files(inputs: Iterable[str | os.PathLike[str]], needed: bool = True) ->
 
 def _local(name: str) -> list[InputFile]:
     if os.path.isdir(name):
-        return list(_walk(name))
+        return lakes.without_removed(list(_walk(name)), [name] if "=" in name else [])
     if os.path.exists(name) or not glob.has_magic(name):
         size = os.stat(name).st_size
         if not os.path.isfile(name):
@@ -70,10 +71,14 @@ def _local(name: str) -> list[InputFile]:
         return [InputFile(name, size)]
     matches = glob.glob(name, recursive=True)
     wanted = [path for path in matches if not _NOT_DATA.search(os.path.basename(path))]
-    return [file for path in wanted for file in _local(path)]
+    files = [file for path in wanted for file in _local(path)]
+    return lakes.without_removed(files, {os.path.dirname(path) or "." for path in wanted})
 
 
 def _walk(folder: str) -> Iterator[InputFile]:
+    if lakes.has_log(folder):
+        yield from map(InputFile._make, lakes.table_files(folder))
+        return
     with os.scandir(folder) as entries:
         for entry in entries:
             if _NOT_DATA.search(entry.name):
@@ -88,6 +93,20 @@ def _walk(folder: str) -> Iterator[InputFile]:
 
 
 def _remote(url: str) -> list[InputFile]:
+    root, pattern = stores.split_glob(url)
+    sizes = stores.listing(url) if stores.is_s3(url) else _on_beam(url)
+    if url in sizes:
+        return [InputFile(url, sizes[url])]
+    files = [
+        InputFile(path, size)
+        for path, size in lakes.as_logs_say(sizes).items()
+        if stores.matches(levels := path.removeprefix(root).split("/"), pattern)
+        and not any(map(_NOT_DATA.search, levels))
+    ]
+    return lakes.without_removed(files, [root] if stores.is_s3(url) and "=" in root else [])
+
+
+def _on_beam(url: str) -> dict[str, int]:
     from apache_beam.io.filesystems import FileSystems
 
     folder = url.rstrip("/") + "/"
@@ -98,17 +117,14 @@ def _remote(url: str) -> list[InputFile]:
             matches = FileSystems.match([folder + "**"])[0].metadata_list
     except ValueError as error:
         raise UsageError(f"cannot read {url}: {_cause(error)}") from None
-    root = re.split(r"[^/]*[*?\[]", folder)[0]
-    return [
-        InputFile(match.path, match.size_in_bytes)
-        for match in matches
-        if named or not any(map(_NOT_DATA.search, match.path.removeprefix(root).split("/")))
-    ]
+    return {match.path: match.size_in_bytes for match in matches if match.size_in_bytes}
 
 
 def open_file(path: str) -> pa.NativeFile:
     if not is_url(path):
         return pa.OSFile(path)
+    if stores.is_s3(path):
+        return stores.open_object(path)
     from apache_beam.io.filesystem import CompressionTypes
     from apache_beam.io.filesystems import FileSystems
 
@@ -126,6 +142,7 @@ def blaming(path: str) -> Iterator[None]:
     except (pa.ArrowException, OSError) as error:
         if isinstance(error, MemoryError):
             raise
+        stores.blame_store(path, error)
         state = "" if getattr(error, "errno", None) else ", which is damaged or cut short"
         raise DataError(f"cannot read {path}{state}: {_cause(error)}") from None
 

@@ -80,6 +80,19 @@ class MqttPosition:
     heard: int | None = stored("heard", None)  # when that message came
 
 
+class TableFile(NamedTuple):
+    path: str  # within its Delta table
+    size: int
+    rows: int
+    partition: str | None
+
+
+@dataclass(frozen=True)
+class OutputTable:
+    place: str = stored("place")
+    number: int = stored("number")  # of the job's last change to it
+
+
 @dataclass(frozen=True)
 class Part:
     number: int = stored("number")
@@ -89,6 +102,7 @@ class Part:
     size: int = stored("size")
     rewritten: int = stored("rewritten")  # rows, over all the times that it was replaced
     latest: int | None = stored("latest")  # its greatest time; None if it has no history
+    files: tuple[TableFile, ...] = stored("files", ())  # in a Delta table
 
 
 @dataclass(frozen=True)
@@ -126,6 +140,7 @@ WATCHED_COMMIT = Note("watched", int)  # the commit that those pages are true fo
 EVENTS = Note("events", dict[str, Any])  # the notes of the events' sink
 
 FILES = Topic("file", ReadFile)  # by number
+TABLES = Topic("table", int)  # the next version to read, by the Delta table's id
 KAFKA = Topic("kafka", KafkaPosition)  # by Kafka topic
 MQTT = Note("mqtt", MqttPosition)
 
@@ -133,4 +148,5 @@ BACKFILL = Note("backfill", str)  # the output of the batch job that left this s
 OUTPUT = Note("output", str)  # the folder that was last written to
 FOLDER = Note("folder", OutputFolder)
 PARTS = Topic("part", Part)  # those that can be refolded, by number
+DELTA = Note("delta", OutputTable)
 FLINK = Note("flink", FlinkStream)

@@ -17,6 +17,7 @@ from ewabeam_jobs.connectors.files.watch import absolute
 from ewabeam_jobs.connectors.layouts import layout_notes
 from ewabeam_jobs.formats.files import InputFile
 from ewabeam_jobs.formats.layout import Layout
+from ewabeam_jobs.formats.stores import resolved
 from ewabeam_jobs.settings import Settings
 
 
@@ -50,7 +51,7 @@ def batch_state(
                 store.update({FILES[number]: None for number in store.all(FILES)})
                 filled = (file for file in read if file.digest.length)
                 store.update({FILES[number]: file for number, file in enumerate(filled, 1)})
-                store.put(BACKFILL, str(output.resolve()))
+                store.put(BACKFILL, resolved(settings.output or "-"))
 
         try:
             yield keep
