@@ -3,6 +3,7 @@
 import copy
 import os
 from collections.abc import Iterator
+from functools import partial
 from itertools import pairwise
 from typing import Annotated, Any, NamedTuple, Self, TypeAlias, Unpack
 
@@ -14,17 +15,21 @@ from apache_beam.utils.timestamp import MIN_TIMESTAMP
 
 from ewabeam.beam.coders import BUCKETED, Parcel
 from ewabeam.beam.compat import is_in_process, needs_own_stage
+from ewabeam.beam.events import event_rows
 from ewabeam.beam.fold import MILLISECOND, FoldBuckets, count
+from ewabeam.beam.watch import EVENTS, WATCHED, Watch, WatchBuckets
 from ewabeam.core.arrays import Numbers, to_arrow
 from ewabeam.core.carrying import CarriedSeed, check_continuable, check_same
-from ewabeam.core.columns import ORDER, TIME, with_time
+from ewabeam.core.columns import ORDER, TIME, is_number, with_time
 from ewabeam.core.keys import buckets_of, key_bytes
 from ewabeam.core.ordering import taken, time_order
 from ewabeam.core.series import Folded, Seed
 from ewabeam.durations import parse_duration
 from ewabeam.errors import DataError, UsageError
-from ewabeam.keywords import Duration, Keywords, OnChange, continues, spelled_out
+from ewabeam.keywords import Duration, Keywords, Names, OnChange, continues, spelled_out
 from ewabeam.options import Options
+from ewabeam.watch.journal import SavedWatch
+from ewabeam.watch.rules import WatchRules
 
 Folder: TypeAlias = str | os.PathLike[str]
 REJECTS = "rejects"
@@ -35,6 +40,17 @@ _LAST_MILLISECOND = 2**63 // 10**6
 class WithRejects(NamedTuple):
     results: beam.PCollection
     rejects: beam.PCollection
+
+
+class WithEvents(NamedTuple):
+    results: beam.PCollection
+    events: beam.PCollection
+
+
+class WithRejectsAndEvents(NamedTuple):
+    results: beam.PCollection
+    rejects: beam.PCollection
+    events: beam.PCollection
 
 
 class SmoothingTransform(beam.PTransform):
@@ -48,6 +64,10 @@ class SmoothingTransform(beam.PTransform):
         initial_state: Annotated[Folder | None, "A state folder to go on from."] = None,
         buckets: Annotated[int | None, "How many Beam keys the keys are hashed into."] = None,
         on_change: OnChange = None,
+        alert: Annotated[Names, "Ranges like 'temp_ewa=:80'. Gives (results, events)."] = None,
+        alert_after: Annotated[int | None, "Only so many rows in a row raise or clear."] = None,
+        silent: Annotated[Duration | None, "An event when a key has no reading so long."] = None,
+        expire: Annotated[Duration | None, "Forget a key that has had no row for so long."] = None,
         **options: Unpack[Keywords],
     ) -> None:
         """Check the options, before any pipeline runs."""
@@ -61,6 +81,10 @@ class SmoothingTransform(beam.PTransform):
         self._order, self._per_window, self._buckets = order, per_window, buckets
         self._initial_state, self._continues = initial_state, continues(on_change)
         self._keeps_rejects = False
+        self._rules = WatchRules.of(alert, alert_after, silent)
+        self._expire = None if expire is None else parse_duration(expire, "expire")
+        self._rules.check_expire(self._expire)
+        self._timed_by = "silent" if self._rules.silent else "expire" if self._expire else None
         self._check()
 
     def _check(self) -> None:
@@ -86,10 +110,10 @@ class SmoothingTransform(beam.PTransform):
 
     def _through_fold(
         self, pcoll: beam.PCollection, options: Options, gather: beam.DoFn, emit: beam.PTransform
-    ) -> beam.PCollection | WithRejects:
+    ) -> Any:
         """`gather` makes (bucket, batch) pairs and rejects; `emit` turns `Folded` into results."""
         self._check_windows(pcoll.windowing.windowfn)
-        seed = self._seed(options)
+        seed, watch = self._seed(options), self._watch(options, self._bucket_count(pcoll))
         gathered = pcoll | "Gather" >> beam.ParDo(gather).with_outputs(REJECTS, main="batches")
         batches = gathered.batches
         batches.element_type = BUCKETED
@@ -100,10 +124,28 @@ class SmoothingTransform(beam.PTransform):
             batches.element_type = BUCKETED
         cell = None if pcoll.is_bounded else self._release_nanos // 1000
         in_memory = is_in_process(pcoll.pipeline)
-        dofn = FoldBuckets(options, seed, cell, in_memory=in_memory, continues=self._continues)
-        fold = beam.ParDo(dofn).with_output_types(Folded)
-        results = batches | "Fold" >> fold | "Emit" >> emit
-        return WithRejects(results, gathered[REJECTS]) if self._keeps_rejects else results
+        make = partial(WatchBuckets, watch) if watch else FoldBuckets
+        fold = beam.ParDo(make(options, seed, cell, in_memory=in_memory, continues=self._continues))
+        if watch:
+            tagged = batches | "Fold" >> fold.with_outputs(EVENTS, WATCHED, main="rows")
+            folded = tagged.rows
+            folded.element_type, folded.is_bounded = Folded, pcoll.is_bounded
+        else:
+            folded = batches | "Fold" >> fold.with_output_types(Folded)
+        results, rejects = folded | "Emit" >> emit, gathered[REJECTS]
+        if not watch.rules:
+            return WithRejects(results, rejects) if self._keeps_rejects else results
+        events = event_rows(tagged, watch.rules, options, pcoll.is_bounded)
+        if self._keeps_rejects:
+            return WithRejectsAndEvents(results, rejects, events)
+        return WithEvents(results, events)
+
+    def _watch(self, options: Options, buckets: int) -> Watch:
+        rules = self._rules.fitted(options)
+        if not rules or self._initial_state is None:
+            return Watch(rules, self._expire)
+        saved = SavedWatch(os.path.abspath(self._initial_state), rules, options, buckets)
+        return Watch(rules, self._expire, saved)
 
     def _seed(self, options: Options) -> Seed | None:
         if self._initial_state is None:
@@ -132,9 +174,19 @@ def timed_options(options: Options) -> Options:
 
 
 def with_time_and_order(
-    batch: pa.RecordBatch, options: Options, stamps: Numbers, order: str | None
+    batch: pa.RecordBatch,
+    options: Options,
+    stamps: Numbers,
+    order: str | None,
+    timed_by: str | None = None,
 ) -> pa.RecordBatch:
     """Add TIME, from the time column or else from Beam's `stamps`, and ORDER if it is named."""
+    lacks_unit = timed_by and options.time != TIME and not options.time_unit
+    if lacks_unit and is_number(batch.schema.field(options.time).type):
+        raise UsageError(
+            f"column {options.time!r} holds plain numbers; for {timed_by}, "
+            "say what they count with time_unit (s, ms, us or ns)"
+        )
     if options.time == TIME and TIME not in batch.schema.names:
         millis = stamps // MILLISECOND
         if (millis <= MIN_TIMESTAMP.micros // MILLISECOND + 1).any():

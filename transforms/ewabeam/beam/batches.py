@@ -38,14 +38,22 @@ class SmoothBatches(SmoothingTransform):
 
     def expand(self, pcoll: beam.PCollection) -> Any:
         options = timed_options(self._options)
-        split = _Split(options, self._order, self._bucket_count(pcoll), self._keeps_rejects)
+        buckets = self._bucket_count(pcoll)
+        split = _Split(options, self._order, buckets, self._keeps_rejects, self._timed_by)
         emit = beam.ParDo(_Restamp()).with_output_types(pa.RecordBatch)
         return self._through_fold(pcoll, options, split, emit)
 
 
 class _Split(beam.DoFn):
-    def __init__(self, options: Options, order: str | None, buckets: int, keeps_rejects: bool):
-        self._options, self._order = options, order
+    def __init__(
+        self,
+        options: Options,
+        order: str | None,
+        buckets: int,
+        keeps_rejects: bool,
+        timed_by: str | None,
+    ):
+        self._options, self._order, self._timed_by = options, order, timed_by
         self._buckets, self._keeps_rejects = buckets, keeps_rejects
 
     def process(self, element: Any, stamp: Any = beam.DoFn.TimestampParam) -> Iterator[Any]:
@@ -63,7 +71,7 @@ class _Split(beam.DoFn):
             readings(batch[:0], name)  # a wrong type fails here, not after the wait
         if STAMP not in names:
             batch = batch.append_column(STAMP, to_arrow(np.full(len(batch), stamp)))
-        batch = with_time_and_order(batch, options, stamps(batch), self._order)
+        batch = with_time_and_order(batch, options, stamps(batch), self._order, self._timed_by)
         unfit = unfit_rows(batch, options)
         for reason, mask in unfit.items():
             rows = visible(batch.filter(to_arrow(mask)))

@@ -43,14 +43,22 @@ class Smooth(SmoothingTransform):
 
     def expand(self, pcoll: beam.PCollection) -> Any:
         shape = shape_of(self._options, pcoll.element_type, self._order)
-        gather = _Gather(shape, self._order, self._bucket_count(pcoll), self._keeps_rejects)
+        buckets = self._bucket_count(pcoll)
+        gather = _Gather(shape, self._order, buckets, self._keeps_rejects, self._timed_by)
         emit = beam.ParDo(_Scatter(shape)).with_output_types(shape.output_type)
         return self._through_fold(pcoll, shape.options, gather, emit)
 
 
 class _Gather(beam.DoFn):
-    def __init__(self, shape: Shape, order: str | None, buckets: int, keeps_rejects: bool):
-        self._shape, self._order = shape, order
+    def __init__(
+        self,
+        shape: Shape,
+        order: str | None,
+        buckets: int,
+        keeps_rejects: bool,
+        timed_by: str | None,
+    ):
+        self._shape, self._order, self._timed_by = shape, order, timed_by
         self._buckets, self._keeps_rejects = buckets, keeps_rejects
 
     def start_bundle(self) -> None:
@@ -112,7 +120,9 @@ class _Gather(beam.DoFn):
         for name, column in columns.items():
             is_number = name in options.numeric_inputs
             arrays[name] = _float_column(column) if is_number else _typed_column(column)
-        batch = with_time_and_order(pa.record_batch(arrays), options, micros, self._order)
+        batch = with_time_and_order(
+            pa.record_batch(arrays), options, micros, self._order, self._timed_by
+        )
         return batch.drop_columns(list(columns.keys() - {*options.numeric_inputs}))
 
     def _reject(self, element: Any, micros: int, windows: tuple[Any], reason: str) -> Any:

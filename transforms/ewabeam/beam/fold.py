@@ -118,28 +118,38 @@ class FoldBuckets(beam.DoFn):
             earliest.clear()
             if self._gives_final:
                 yield beam.pvalue.TaggedOutput(FINAL, records.read())
-        elif batches := list(waiting.read()):
-            # Kept as one sorted batch, so that a run of timers only slices it.
-            rows = batches[0] if len(batches) == 1 else by_stamp(concat(batches))
-            if due := int(np.searchsorted(stamps(rows), now.micros + MILLISECOND)):
-                waiting.clear()
-                if due < len(rows):
-                    waiting.add(rows[due:])
-                yield from self._fold(self._sorted([rows[:due]]), records)
+        elif due := self._take_due(now, waiting)[0]:
+            yield from self._fold(self._sorted(due), records)
+
+    def _take_due(self, now: Any, waiting: Any) -> tuple[list[pa.RecordBatch], int | None]:
+        """The rows that need wait no longer, and the first stamp of those that stay."""
+        if not (batches := list(waiting.read())):
+            return [], None
+        # Kept as one sorted batch, so that a run of timers only slices it.
+        rows = batches[0] if len(batches) == 1 else by_stamp(concat(batches))
+        if due := int(np.searchsorted(stamps(rows), now.micros + MILLISECOND)):
+            waiting.clear()
+            if due < len(rows):
+                waiting.add(rows[due:])
+        return [rows[:due]] if due else [], int(stamps(rows)[due]) if due < len(rows) else None
 
     def _sorted(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         """Beam keeps no order of arrival, so ties go by source order and then by value."""
         sort = merged_batches if self._in_memory else sorted_batches
         return sort(batches, (ORDER, *self._options.numeric_inputs))
 
-    def _fold(self, batches: Iterable[pa.RecordBatch], records: Any) -> Iterator[Folded]:
-        table = records.read()
+    def _table(self, records: Any) -> SeriesTable:
+        table: SeriesTable | None = records.read()
         if table is None:
             table = SeriesTable(self._options)
         elif table.options != self._options:
             if not self._continues:
                 check_same(table.options, self._options)
             table = table.continued(self._options)
+        return table
+
+    def _fold(self, batches: Iterable[pa.RecordBatch], records: Any) -> Iterator[Folded]:
+        table = self._table(records)
         table.seed = self._seed
         yield from fold_counted(table, batches)
         table.seed = None

@@ -1,12 +1,14 @@
 """A `WatchTable` in a state. Each commit adds a page that holds only the keys that it touched."""
 
 import time
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
 from ewabeam.core.arrays import Numbers, from_bytes
 from ewabeam.core.columns import NEVER
+from ewabeam.core.keys import buckets_of
 from ewabeam.options import Options
 from ewabeam.state.records import COMMIT, WATCH_PAGES, WATCHED_COMMIT
 from ewabeam.state.store import Store
@@ -62,6 +64,23 @@ class Journal:
         times = np.array([last for _, last in saved], np.int64)
         table.adopt(keys, times, np.clip(times, NEVER + 1, time.time_ns()))
         table.forget(np.setdiff1d(np.arange(len(table)), table.slots(keys)))
+
+
+@dataclass(frozen=True)
+class SavedWatch:
+    """Gives a bucket the alert states that a state folder holds for its keys."""
+
+    path: str
+    rules: WatchRules
+    options: Options
+    buckets: int
+    on_flink: bool = False
+
+    def __call__(self, bucket: int) -> pa.RecordBatch:
+        with Store(self.path, on_flink=self.on_flink) as store:
+            table = Journal(store, self.rules, self.options).table
+        slots = table.known()
+        return table.saved(slots[buckets_of(table.keys(slots), self.buckets) == bucket])
 
 
 def save_watch(store: Store, table: WatchTable | None, pages: list[int] | None = None) -> list[int]:

@@ -71,6 +71,8 @@ class WatchRules:
         return replace(self, alerts=tuple(alerts.values()))
 
     def check_expire(self, expire: int | None) -> None:
+        if expire == 0:
+            raise UsageError("expire=0 would forget every key at once; leave it out for never")
         if expire and self.silent and expire < self.silent:
             raise UsageError("expire is shorter than silent, so no key would ever be found silent")
 

@@ -47,8 +47,11 @@ class WatchTable:
     def keys(self, slots: Numbers | None = None) -> pa.Array:
         return self._index.keys() if slots is None else self._index.keys().take(to_arrow(slots))
 
-    def see(self, folded: Folded, replay: bool = False) -> pa.RecordBatch:
-        """The events of these rows. With `replay`, rows that were seen before may be among them."""
+    def see(self, folded: Folded, replay: bool = False, carried: str = "") -> pa.RecordBatch:
+        """The events of these rows, each with its row's column `carried`, if one is named.
+
+        With `replay`, rows that were seen before may be among them.
+        """
         batch, alerts = folded.batch, self.rules.alerts
         slots, times = self.slots(key_bytes(batch, self.options.key)), self._times(batch)
         if folded.late is not None:
@@ -66,13 +69,34 @@ class WatchTable:
         kernels.keep_newest(times, self.newest)
         rows, kinds, numbers, moments = room[:found].T.copy()
         readings_then = values[numbers, rows] if alerts else None
-        return event_batch(kinds, moments, self.keys(slots[rows]), alerts, numbers, readings_then)
+        events = event_batch(kinds, moments, self.keys(slots[rows]), alerts, numbers, readings_then)
+        if carried:
+            return events.append_column(carried, batch.column(carried).take(to_arrow(rows)))
+        return events
 
     def hear(self, batch: pa.RecordBatch, arrivals: Numbers) -> None:
         """Notes when these rows came, by the clock that `overdue` is then asked about."""
         slots = self.slots(key_bytes(batch, self.options.key))
         given = self._times(batch), self._has_reading(batch), read_only(arrivals)
         kernels.hear_rows(slots, *given, self._records)
+
+    def hear_keys(self, slots: Numbers, arrival: int) -> None:
+        self._records[slots, HEARD] = self._records[slots, ARRIVED] = arrival
+
+    def longest_unheard(self) -> tuple[int | None, int | None]:
+        """When the oldest last reading came, of the keys not silent; and the oldest last row."""
+        records = self._records[self.known()]
+        heard = records[(records[:, IS_SILENT] == 0) & (records[:, SEEN] != NEVER), HEARD]
+        return _least(heard), _least(records[:, ARRIVED])
+
+    def idle(self, since: int) -> Numbers:
+        """The slots of the keys whose last row came before `since`."""
+        slots = self.known()
+        return np.compress(self._records[slots, ARRIVED] < max(since, NEVER), slots)
+
+    def not_silent(self, slots: Numbers) -> Numbers:
+        """Those of `slots` that could still fall silent."""
+        return np.intersect1d(slots, self.overdue())
 
     def finish(self) -> pa.RecordBatch:
         """The keys that have fallen silent by the newest row of any key."""
@@ -194,3 +218,7 @@ class WatchTable:
         for name in self.options.value:
             has_reading |= np.isfinite(readings(batch, name))
         return has_reading
+
+
+def _least(times: Numbers) -> int | None:
+    return int(times.min()) if len(times) else None
