@@ -1,5 +1,6 @@
 """The batch job: historical files in, the same rows with their averages out."""
 
+import time
 from dataclasses import replace
 
 import pyarrow as pa
@@ -14,6 +15,9 @@ from ewabeam_jobs.connectors.registry import batch_draft
 from ewabeam_jobs.formats.files import find_files
 from ewabeam_jobs.inference.roles import survey
 from ewabeam_jobs.local.file_fold import FileFold
+from ewabeam_jobs.metrics.keys import ShownKeys
+from ewabeam_jobs.metrics.outlets import open_outlet
+from ewabeam_jobs.metrics.snapshot import Snapshot
 from ewabeam_jobs.rules import LaterFields
 from ewabeam_jobs.settings import Settings
 from ewabeam_jobs.summary import Summary
@@ -37,6 +41,7 @@ def _run(settings: Settings, every_field: bool) -> Summary:
     options = settings.options_for(layout)
     console.note(layout.describe())
     with (
+        open_outlet(settings.metrics) as outlet,
         batch_state(settings, options, layout, files) as keep,
         batch_watch(settings, layout, options) as watch,
     ):
@@ -57,5 +62,8 @@ def _run(settings: Settings, every_field: bool) -> Summary:
                 summary.events, summary.events_place = watch.finish(), settings.events
         if watch:
             watch.publish()
-        keep(series, watch.table if watch else None)
+        keep(series, watched := watch.table if watch else None)
+        if outlet:
+            keys = ShownKeys.of(series, bool(layout.time) and not layout.time_is_counter, watched)
+            outlet.show(Snapshot(summary, time.time(), len(series), keys))
     return summary

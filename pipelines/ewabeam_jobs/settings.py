@@ -13,6 +13,7 @@ from ewabeam.options import AVERAGE_OPTIONS, FURTHER_INPUTS, VALUE_KINDS, Option
 from ewabeam.watch.rules import WatchRules
 from ewabeam_jobs.connectors.addresses import Address, kind_of, parse_address
 from ewabeam_jobs.formats.options import ReadOptions
+from ewabeam_jobs.metrics.place import Endpoint, check_metrics_place
 
 if TYPE_CHECKING:
     from ewabeam_jobs.formats.layout import Layout
@@ -50,6 +51,7 @@ class Settings:
     sink_option: dict[str, str] = field(default_factory=dict, repr=False)
     watch: WatchRules = field(default_factory=WatchRules)
     events: str | None = None
+    metrics: Endpoint | Path | None = None
     events_option: dict[str, str] = field(default_factory=dict, repr=False)
 
     @classmethod
@@ -77,6 +79,7 @@ class Settings:
         elif broker := next(filter(None, map(parse_address, inputs)), None):
             raise UsageError(f"{command} reads files; for {broker}, use: ewabeam stream")
         settings._check_watching()
+        check_metrics_place(settings)
         return settings
 
     @property

@@ -11,6 +11,7 @@ from ewabeam.durations import parse_duration
 from ewabeam.errors import UsageError
 from ewabeam.options import STATS
 from ewabeam_jobs.connectors.addresses import parse_client_option
+from ewabeam_jobs.metrics.place import parse_metrics_place
 
 RESUMING = ("etl", "stream")
 JOBS = ("batch", *RESUMING)
@@ -142,6 +143,15 @@ GROUPS: dict[str, list[Flag]] = {
             "a setting of the events' client",
             JOBS,
             parse_client_option,
+        ),
+        Flag(
+            "--metrics [HOST:]PORT|FILE.prom",
+            "serve metrics for Prometheus (on loopback unless HOST is given), or write them",
+            RESUMING,
+            parse_metrics_place,
+        ),
+        Flag(
+            "--metrics FILE.prom", "write metrics for Prometheus", ("batch",), parse_metrics_place
         ),
     ],
     "brokers": [

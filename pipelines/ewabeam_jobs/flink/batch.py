@@ -110,7 +110,8 @@ def _build(pipeline: beam.Pipeline, job: Job, files: list[InputFile], settings: 
         | "Read" >> beam.ParDo(ReadPieces(job)).with_outputs(REPORTS, main="rows")
     )
     read.rows.element_type = BUCKETED
-    fold = beam.ParDo(FoldBuckets(job.options, gives_final=bool(settings.state)))
+    keeps_series = bool(settings.state or settings.metrics)
+    fold = beam.ParDo(FoldBuckets(job.options, gives_final=keeps_series))
     folded = read.rows | "Fold" >> fold.with_outputs(FINAL, main="rows")
     folded.rows.element_type = Folded
     reports = [

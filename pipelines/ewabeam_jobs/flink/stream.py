@@ -22,11 +22,13 @@ from ewabeam_jobs.connectors.registry import open_sink
 from ewabeam_jobs.flink.lanes import FlinkJob
 from ewabeam_jobs.flink.launch import Launch, explained, is_flink, launch
 from ewabeam_jobs.flink.stream_folder import StreamFolder, snapshot_path
+from ewabeam_jobs.flink.stream_metrics import FlinkMetrics
 from ewabeam_jobs.flink.stream_setup import first_look, for_workers, saved_stream
 from ewabeam_jobs.flink.stream_sink import GatherDeliveries, WriteDeliveries
 from ewabeam_jobs.flink.stream_source import REJECTS, ReadLanes
 from ewabeam_jobs.flink.supervisor import Supervisor, stop_abandoned
 from ewabeam_jobs.flink.watermark import CELL
+from ewabeam_jobs.metrics.outlets import open_outlet
 from ewabeam_jobs.settings import Settings
 from ewabeam_jobs.stopping import Stop, Stopped
 from ewabeam_jobs.summary import Summary
@@ -60,6 +62,7 @@ def run(settings: Settings, stop: Stop) -> Summary:
     settings = for_workers(with_places(settings))
     folder, rejects = StreamFolder(settings.state_folder), Path(str(settings.rejects))
     with ExitStack() as stack, suppress(Stopped):
+        outlet = stack.enter_context(open_outlet(settings.metrics))
         store = stack.enter_context(Store(folder.state, write=True, on_flink=True))
         state_id = str(store.get(ID))
         name = f"ewabeam-stream-{state_id}"
@@ -91,8 +94,12 @@ def run(settings: Settings, stop: Stop) -> Summary:
                 settings, layouts, folder, stream, state_id, name + run_folder.name, first.saved
             ),
         )
+        supervisor = Supervisor(cluster, name, folder, run_folder, rejects)
+        if outlet:
+            supervisor.after_look = FlinkMetrics(outlet, folder).look
+            stack.callback(supervisor.after_look)
         with explained():
-            return Supervisor(cluster, name, folder, run_folder, rejects).run(pipeline, stop)
+            return supervisor.run(pipeline, stop)
     return Summary()
 
 

@@ -17,7 +17,7 @@ from ewabeam_jobs.formats import lakes, stores
 
 _NOT_DATA = re.compile(
     r"^[._]|^~\$|~$|^(readme|license)(\.\w+)?$|^(thumbs\.db|desktop\.ini)$"
-    r"|\.(tmp|part|rejects\.jsonl|crc|lock|md|pdf|png|jpe?g|html|ya?ml)$",
+    r"|\.(tmp|part|rejects\.jsonl|prom|crc|lock|md|pdf|png|jpe?g|html|ya?ml)$",
     re.IGNORECASE,
 )
 _SUFFIXES = re.compile(r"(\.[a-z][a-z0-9]*)?(\.\d+)?(\.(gz|zst|bz2))?$", re.IGNORECASE)

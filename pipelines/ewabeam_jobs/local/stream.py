@@ -16,8 +16,10 @@ from ewabeam_jobs.connectors.registry import open_sink, open_source
 from ewabeam_jobs.connectors.source import SourceJob
 from ewabeam_jobs.local.attempt import StreamJob
 from ewabeam_jobs.local.loop import Loop
+from ewabeam_jobs.local.metrics import loop_metrics
 from ewabeam_jobs.local.origins import Origins
 from ewabeam_jobs.local.watcher import Watcher
+from ewabeam_jobs.metrics.outlets import open_outlet
 from ewabeam_jobs.settings import Settings
 from ewabeam_jobs.stopping import Stop, Stopped
 from ewabeam_jobs.summary import Summary
@@ -26,6 +28,7 @@ from ewabeam_jobs.summary import Summary
 def run(settings: Settings, stop: Stop) -> Summary:
     settings = with_places(settings)
     with ExitStack() as opened:
+        outlet = opened.enter_context(open_outlet(settings.metrics))
         store = opened.enter_context(Store(settings.state_folder, write=True))
         layouts = Layouts(store, settings)
         sink = opened.enter_context(closing(open_sink(settings, stop)))
@@ -37,11 +40,12 @@ def run(settings: Settings, stop: Stop) -> Summary:
         loop = Loop(job)
         source = open_source(SourceJob(settings, store, layouts, loop.is_new))
         opened.callback(source.close)
+        show_metrics = opened.enter_context(loop_metrics(outlet, job, source, loop.totals))
         try:
             loop.recover()
             if not settings.once:  # so that the first row does not wait for Beam
                 import_module("ewabeam_jobs.local.pipeline")
-            loop.run(source)
+            loop.run(source, show_metrics)
         except Stopped:
             console.note("stopped before the end of a commit; the next run takes it up")
         except OSError as error:

@@ -1,0 +1,1 @@
+"""`--metrics`: a job's counts and each key's averages, for Prometheus."""
