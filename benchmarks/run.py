@@ -10,9 +10,10 @@ import ewabeam
 import ewabeam_jobs
 import file_jobs
 import library_calls
+import sensor_stats
 from measure import print_header
 
-CASES = file_jobs.CASES | library_calls.CASES
+CASES = file_jobs.CASES | library_calls.CASES | sensor_stats.CASES
 SCRIPTS = ("stream", "flink")  # these start servers, and print tables of their own
 
 

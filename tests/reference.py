@@ -10,10 +10,10 @@ ALL_STATS = "ewa,var,std,error,zscore,mean,count,sma"
 START = 1_735_689_600 * 10**9  # 2025-01-01
 
 
-def assert_near(actual, expected, tolerance, about=""):
+def assert_near(actual, expected, tolerance, about="", floor=0):
     assert [x is None for x in actual] == [x is None for x in expected], about
     np.testing.assert_allclose(
-        np.array(actual, float), np.array(expected, float), tolerance, err_msg=about
+        np.array(actual, float), np.array(expected, float), tolerance, floor, err_msg=about
     )
 
 

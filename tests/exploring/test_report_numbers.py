@@ -217,3 +217,16 @@ def test_real_files_end_at_the_right_averages(shared, tmp_path):
         assert series["count"] == last["count"]
         ends = [series["cells"][line][-1] for line in (-3, -1)]
         assert ends == pytest.approx([last["ewa"], last["mean"]], rel=1e-3)
+
+
+def test_a_counter_is_drawn_as_its_rate(report):
+    frame = pd.DataFrame({"t": [0, 10, 20, 25], "k": "a", "x": [5.0, 25, 1, 21]})
+    [series] = report(frame, "--counter", "x", "--time-unit", "s", "--beta", "0")["series"]
+    assert series["column"] == "x_rate"
+    assert series["cells"] == [[2, 4], [2, 4], [2, pytest.approx(40 / 15, rel=1e-3)]]
+
+
+def test_a_held_reading_surprises_against_the_average_up_to_it(report):
+    frame = pd.DataFrame({"t": [0, 10, 20], "k": "a", "x": [0.0, 3, 90]})
+    [series] = report(frame, "--hold", "--time-unit", "s", "--halflife", "10s")["series"]
+    assert series["surprises"][0][1:] == [90, pytest.approx(2)]

@@ -111,3 +111,27 @@ def test_keys_stay_text(tune):
 def test_what_cannot_be_tuned_is_refused(tune, readings, message):
     frame = pd.DataFrame({"t": range(len(readings)), "k": "a", "x": readings})
     assert message in tune(frame, status=1).err
+
+
+@pytest.mark.parametrize(
+    "flags", [["--angle", "x"], ["--counter", "x"], ["--weight-column", "w"]], ids=str
+)
+def test_each_kind_of_sensor_is_scored_by_what_it_measures(tune, flags):
+    frame = walk("a", 0.2, 50_000, seed=3)
+    if "--angle" in flags:
+        frame["x"] = (frame.x - frame.x.median()) / 10 % 360
+    elif "--counter" in flags:
+        frame["x"] = (frame.x + 1000).cumsum()
+    else:
+        frame["w"] = (frame.t % 100 > 0) * 1.0
+        frame.loc[frame.w == 0, "x"] = 1e6
+    beta = tune(frame, *flags, "--time-unit", "s").out.split()[-1]
+    assert 1 - float(beta) == pytest.approx(kalman_gain(0.2), rel=0.15)
+
+
+def test_held_readings_are_scored_against_baselines_in_time(tune):
+    frame = pd.DataFrame({"t": [0, 30, 40], "k": "a", "x": [8.0, 0, 3]})
+    tune(frame, "--hold", "--halflife", "10s", "--time-unit", "s", "-o", "keys.csv")
+    [row] = pd.read_csv("keys.csv").itertuples()
+    errors = (row.rmse_last_reading, row.rmse_running_mean, row.rmse_best)
+    assert errors == pytest.approx([math.hypot(8, miss) / 2**0.5 for miss in (3, 3, 56 / 15 - 3)])

@@ -54,7 +54,7 @@ def _starts(options: "Options") -> Iterator[str]:
 
 
 def _weights(options: "Options") -> Iterator[str]:
-    given = [name for name in ("weight_column", "counter", "hold") if getattr(options, name)]
+    given = options.weighed_by
     if len(given) > 1:
         yield f"{given[1]} has no meaning with {given[0]}: each gives the readings their weights"
     fixed = "alpha_column" if options.alpha_column else _estimate(options)

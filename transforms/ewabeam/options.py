@@ -177,6 +177,11 @@ class Options:
         return any(decay.halflife_nanos for decay in self.decays)
 
     @property
+    def weighed_by(self) -> list[str]:
+        """The options that give the readings weights of their own."""
+        return [name for name in ("weight_column", "counter", "hold") if getattr(self, name)]
+
+    @property
     def timed_by(self) -> str | None:
         """In words, an option that measures how much time passes between rows."""
         timed = {"a halflife in time": self.decays_with_time, "counter": self.counter}

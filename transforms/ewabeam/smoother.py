@@ -61,6 +61,8 @@ class Smoother:
     Threads may share one. Their updates take turns.
     """
 
+    _loaded_with: Options | None = None
+
     @spelled_out
     def __init__(self, *, late: Late = "error", **options: Unpack[Keywords]) -> None:
         """Begin with no key."""
@@ -72,7 +74,7 @@ class Smoother:
 
     def __getstate__(self) -> dict[str, Any]:
         with self._turn:
-            return {"_late": self._late, "_series": copy.deepcopy(self._series)}
+            return copy.deepcopy({name: x for name, x in vars(self).items() if name != "_turn"})
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _turn=threading.Lock())
@@ -101,6 +103,7 @@ class Smoother:
         if not continues(on_change):
             check_same(series.options, wanted)
         smoother._series = series if wanted == series.options else series.continued(wanted)
+        smoother._loaded_with = series.options
         return smoother
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -108,7 +111,7 @@ class Smoother:
         from ewabeam.state.store import save_series
 
         with self._turn:
-            save_series(path, self._series)
+            save_series(path, self._series, self._loaded_with)
 
     def current(self, keys: Iterable[Any] | None = None) -> pa.Table:
         """Each key's last time and stats, as a pyarrow table with the keys as text.

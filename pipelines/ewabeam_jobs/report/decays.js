@@ -8,6 +8,8 @@ class Decays {
   constructor(report) {
     this.report = report;
     this.weighed = report.judge;
+    // Those two cards show the average of plain readings that all weigh alike.
+    if (!report.isPlain) byId("weights").parentElement.style.display = "none";
     byId("start-flag").textContent = report.startDecay.flag;
     byId("panels").append(...report.decays.map(panelElement));
     byId("weight-choices").append(...report.decays.map(({ flag }, place) => {
@@ -21,7 +23,7 @@ class Decays {
 
   show(series) {
     this.series = series;
-    return Promise.all([this.showStart(), this.showWeights()]);
+    return this.report.isPlain && Promise.all([this.showStart(), this.showWeights()]);
   }
 
   showBest({ column }) {

@@ -55,6 +55,7 @@ def run(settings: Settings) -> Explored:
             "columns": len(options.value),
             "decays": [_decay(decay) for decay in decays],
             "judge": sketches.judge,
+            "isPlain": not (options.weighed_by or options.angle),
             "startDecay": _decay(pictures.start_decay),
             "rows": summary.read,
             "total": pictures.total,

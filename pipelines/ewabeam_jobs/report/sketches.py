@@ -50,7 +50,7 @@ class Sketches:
     def __init__(self, options: Options, time_unit_nanos: int, only: Sequence[str] = ()) -> None:
         self.options = options
         self.judge = (len(options.decays) - 1) // 2  # the decay that finds the surprises
-        self.columns = [Sketch(value, len(options.decays)) for value in options.value]
+        self.columns = [Sketch(options.readings_of(v), len(options.decays)) for v in options.value]
         self._time_unit_nanos, self._only = time_unit_nanos, list(dict.fromkeys(only))
         self._index = KeyIndex()
         self._chosen = np.empty(0, np.int32)  # each key's place in `only`, or -1
@@ -71,14 +71,15 @@ class Sketches:
         times = np.empty(0)
         if self.options.time is not None:
             times = to_numpy(batch.column(TIME), np.int64) / self._time_unit_nanos
-        for sketch in self.columns:
+        for sketch, value in zip(self.columns, self.options.value, strict=True):
             summaries.gather(
                 slots,
                 times,
                 readings(batch, sketch.value),
-                self._stacked(batch, sketch.value, "ewa", "mean"),
-                self._stacked(batch, sketch.value, "error"),
+                self._stacked(batch, value, "ewa", "mean"),
+                self._stacked(batch, value, "error"),
                 self.judge,
+                self.options.hold,
                 sketch.counts,
                 sketch.figures,
                 sketch.cells,

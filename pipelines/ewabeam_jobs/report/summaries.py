@@ -78,6 +78,7 @@ def gather(
     lines: Numbers,
     errors: Numbers,
     judge: int,
+    holds: bool,
     counts: Numbers,
     figures: Numbers,
     cells: Numbers,
@@ -87,7 +88,7 @@ def gather(
     """Take in folded rows. With no `times`, a reading's number is its time.
 
     `lines` holds each decay's average and then the mean, and `errors` each decay's error.
-    Surprises are those of the decay `judge`.
+    Surprises are those of the decay `judge`. An average that `holds` leaves out its own row.
     """
     room, decays = cells.shape[1], len(errors)
     for row in range(len(slots)):
@@ -136,6 +137,7 @@ def gather(
                 figures[slot, OPEN_EVENT] = number + 1
             if size > figures[slot, FLOOR]:
                 event, before = figures[slot, OPEN_EVENT], figures[slot, EXPECTED]
+                before = lines[judge, row] if holds else before
                 figures[slot, FLOOR] = _keep_surprise(
                     surprises[slot], size, event, time, reading, before
                 )

@@ -234,10 +234,10 @@ def check_replaceable(store: Store, options: Options) -> None:
         )
 
 
-def save_series(path: str | os.PathLike[str], table: SeriesTable) -> None:
-    """Makes `table` the state in the folder `path`."""
+def save_series(path: str | os.PathLike[str], table: SeriesTable, earlier: Options | None) -> None:
+    """Makes `table` the state in the folder `path`, which may have the `earlier` options still."""
     with Store(path, write=True) as store, store.transaction():
-        check_replaceable(store, table.options)
+        check_replaceable(store, earlier if earlier and earlier == store.options else table.options)
         store.replace_series(table)
 
 
