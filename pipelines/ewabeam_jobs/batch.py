@@ -27,7 +27,7 @@ def run(settings: Settings) -> Summary:
     try:
         return _run(settings, every_field=False)
     except LaterFields:
-        console.note("starting again, with the fields that show only late in the input")
+        console.note("starting again, with the columns and types that show only late in the input")
     return _run(settings, every_field=True)
 
 

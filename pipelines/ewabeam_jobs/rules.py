@@ -28,7 +28,7 @@ Locate: TypeAlias = Callable[[pa.RecordBatch], Iterable[tuple[Origin, int]]]  # 
 
 
 class LaterFields(Exception):
-    """The input has JSON fields that its layout lacks."""
+    """The input has columns, or finer numbers or times, that its layout lacks."""
 
 
 class OutOfOrder(Exception):

@@ -43,7 +43,7 @@ def test_the_repeated_hour_across_runs(save, tmp_path):
     for start in range(0, len(INSTANTS), 6):
         save(wall_clock_csv(INSTANTS[start : start + 6]), f"in/{start:02}.csv")
         assert main(["etl", tmp_path / "in", *flags]) == 0
-    assert sorted(pq.read_table(tmp_path / "out")["ts"].cast("int64").to_pylist()) == list(
+    assert sorted(map(nanos, pq.read_table(tmp_path / "out")["ts"].to_pylist())) == list(
         map(nanos, INSTANTS)
     )
 

@@ -150,16 +150,6 @@ def test_columns_may_differ_in_order_case_and_dialect(save):
     ]
 
 
-@pytest.mark.parametrize(
-    ("text", "fault"), [("k,w\na,1\n", "lacks 'v'"), ("k,v,w\na,1,2\n", "adds 'w'")]
-)
-def test_files_whose_columns_differ_are_refused(save, tmp_path, text, fault):
-    for number in range(30):
-        save(text if number == 2 else CSV, f"{number:02}.csv")
-    with pytest.raises(DataError, match=f"02.csv differ from those of .*00.csv: it {fault}"):
-        read(tmp_path, value="v")
-
-
 def test_parquet_types_may_differ_between_files(save, tmp_path):
     for number in range(30):
         odd = number == 2

@@ -65,7 +65,7 @@ def test_types_that_show_late(save, small_blocks):
         {"v": 0.5, "other": 0.25, "id": 2**62 + 1},
         {"v": None, "other": None, "id": 3},
     ]
-    assert [(r.number, r.kept) for r in result.rejects] == [(1236, True)] * 2
+    assert [(r.number, r.kept) for r in result.rejects] == [(1236, True)]
     assert read(save(lines(records)), value="v", columns=["new"])["new"][1235] == "1"
 
 
@@ -102,5 +102,7 @@ def test_the_quick_parsers_agree_with_the_careful_one(monkeypatch):
                     patch.setattr(json_lines, "_by_arrow", lambda *_: None)
                 if quick := shape.quick_cells(block):
                     taken.add(least)
-                    assert quick.batch.to_pylist() == careful.batch.to_pylist(), text
+                    assert (
+                        quick.batch.select(shape.names).to_pylist() == careful.batch.to_pylist()
+                    ), text
     assert taken == {0, 10**6}

@@ -93,11 +93,13 @@ def test_a_number_as_a_key_keeps_its_digits():
 
 def test_bare_numbers_are_keyed_by_topic_and_timed_by_arrival():
     payloads, keys = [b"21.5", b"off", b" 3\n", b"4"], ["home/a", "home/a", b"home/b", None]
-    result = messages(payloads, None, keys, [1, 2, 3, 4], key_from_message=True, value="temp")
+    result = messages(
+        payloads, None, keys, [1000, 2000, 3001, 4000], key_from_message=True, value="temp"
+    )
     assert (result["temp"], result["key"], result.times) == (
         [21.5, 3],
         ["home/a", "home/b"],
-        [1, 3],
+        [1000, 3000],
     )
     assert result.rejected == [101, 103]
 

@@ -181,6 +181,7 @@ GROUPS: dict[str, list[Flag]] = {
         Flag("--key-from-file", "use each file's name as the key"),
         Flag("--no-key", "insist that the rows are one series"),
         Flag("--no-time", "go by row order"),
+        Flag("--keep COL ...", "pass only these further columns through (default: all)"),
     ],
     "reading (needed only where the data does not settle it)": [
         Flag("--time-format FORMAT", "day-first, month-first, or a pattern such as %d/%m/%Y"),

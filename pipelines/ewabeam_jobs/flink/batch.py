@@ -75,7 +75,7 @@ def write(
         _build(pipeline, job, files, settings)
         cluster.finish(pipeline)
     reports = job.load_reports()
-    if stops_at_later_fields and any(r.checks and r.checks.new_fields for r in reports):
+    if stops_at_later_fields and any(r.checks and r.checks.outgrew_layout for r in reports):
         raise LaterFields
     summary = _account(job, reports, draft)
     _assemble(job, [report for report in reports if report.part], draft)

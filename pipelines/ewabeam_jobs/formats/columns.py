@@ -1,14 +1,15 @@
 """Matching a source's columns to the layout's, by name and by type."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ewabeam.core.arrays import Numbers, to_mask
+from ewabeam.core.arrays import Numbers, to_arrow, to_mask, to_numpy
 from ewabeam.core.columns import is_text
 from ewabeam.core.keys import coded_text
+from ewabeam.durations import UNIT_NANOS
 from ewabeam.errors import DataError, UsageError, unknown
 from ewabeam.options import is_hidden
 from ewabeam_jobs.formats.files import folder_columns
@@ -65,22 +66,25 @@ def find_name(name: str, names: Sequence[str]) -> str:
     return matches[0]
 
 
-def aligned(cells: Cells, names: list[str], first_source: str) -> dict[str, pa.Array]:
-    """The columns of `cells` under `names`, which they must match but for order and case."""
+def aligned(cells: Cells, names: list[str]) -> tuple[dict[str, pa.Array], list[str]]:
+    """Those of `names` that `cells` has, whatever their order and case, and its other columns."""
     columns = columns_of(cells)
     if list(columns) == names:
-        return columns
+        return columns, []
     spare = {folded(name): name for name in columns.keys() - names}
-    found = {name: name if name in columns else spare.pop(folded(name), "") for name in names}
-    lacking = [name for name in names if found[name] not in columns]
-    if lacking or len(columns) > len(names):
-        extra = [name for name in columns if name not in found.values()]
-        faults = [f"{verb} {listed(n)}" for verb, n in (("lacks", lacking), ("adds", extra)) if n]
-        raise DataError(
-            f"the columns of {cells.source} differ from those of {first_source}: "
-            f"it {' and '.join(faults)}"
-        )
-    return {name: columns[found[name]] for name in names}
+    own = {name: name if name in columns else spare.pop(folded(name), None) for name in names}
+    found = {name: columns[spelled] for name, spelled in own.items() if spelled is not None}
+    others = [name for name in spare.values() if columns[name].null_count < len(cells.batch)]
+    return found, others
+
+
+def all_names(parts: Iterable[Cells]) -> list[str]:
+    """The columns of all `parts`, each under its first spelling."""
+    names: list[str] = []
+    for cells in parts:
+        known = set(map(folded, names))
+        names += [name for name in columns_of(cells) if folded(name) not in known]
+    return names
 
 
 def common_type(kinds: Sequence[pa.DataType]) -> pa.DataType:
@@ -102,11 +106,18 @@ def _is_plain_number(kind: pa.DataType) -> bool:
 
 
 def conformed(column: pa.Array, field: pa.Field, source: str) -> tuple[pa.Array, Numbers]:
-    """`column` in the field's type, and the rows that this type cannot hold, which are null."""
+    """`column` in the field's type, and the rows that this type cannot hold.
+
+    Those are null, but a time is only cut to the field's unit.
+    """
     kind = field.type
     if column.type == kind:
         return column, _NO_ROWS
+    if column.type == pa.null():
+        return pa.nulls(len(column), kind), _NO_ROWS
     try:
+        if pa.types.is_timestamp(column.type) and pa.types.is_timestamp(kind):
+            return _in_unit(column, kind)
         if column.type == pa.string() and kind in _FITS:
             fits = where(pc.match_substring_regex(column, _FITS[kind]))
             return nulled(column, ~fits).cast(kind), np.flatnonzero(~fits & ~is_blank(column))
@@ -121,9 +132,27 @@ def conformed(column: pa.Array, field: pa.Field, source: str) -> tuple[pa.Array,
             nan = to_mask(column.is_null(nan_is_null=True))
             lost = where(pc.not_equal(narrowed.cast(column.type, safe=False), column))
             return nulled(narrowed, lost), np.flatnonzero(lost & ~nan)
+        column = nulled(column, is_blank(column)) if column.type == pa.string() else column
         return column.cast(kind), _NO_ROWS
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError):
         raise DataError(
             f"column {quoted(field.name)} holds {column.type} in {source}, "
-            f"but {kind} in the input before it"
+            f"but {kind} in the other input"
         ) from None
+
+
+def _in_unit(stamps: pa.Array, kind: pa.DataType) -> tuple[pa.Array, Numbers]:
+    step = UNIT_NANOS[kind.unit] // UNIT_NANOS[stamps.type.unit]
+    if step <= 1:
+        return stamps.cast(kind), _NO_ROWS
+    ticks, nulls = to_numpy(stamps, np.int64), to_mask(stamps.is_null())
+    coarse = ticks // step
+    return to_arrow(coarse, nulls).view(kind), np.flatnonzero((coarse * step != ticks) & ~nulls)
+
+
+def has_fractions(column: pa.Array) -> bool:
+    if pa.types.is_floating(column.type):
+        return bool(where(pc.greater(column, pc.floor(column))).any())
+    fraction = r"^-?\d*\.\d*[1-9]"
+    spelled = column.type == pa.string()
+    return spelled and bool(where(pc.match_substring_regex(column, fraction)).any())

@@ -1,6 +1,7 @@
 """The one path from cells to typed rows, shared by files, standard input and messages."""
 
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -10,16 +11,18 @@ from ewabeam.core.arrays import Numbers, to_arrow, to_mask, to_numpy
 from ewabeam.core.columns import TIME, is_number, outside, readings
 from ewabeam.errors import DataError
 from ewabeam.options import ALPHAS, WEIGHTS, Allowed
-from ewabeam_jobs.formats.columns import aligned, conformed
+from ewabeam_jobs.formats.columns import aligned, conformed, has_fractions
 from ewabeam_jobs.formats.files import file_key
 from ewabeam_jobs.formats.layout import Layout
 from ewabeam_jobs.formats.numbers import EITHER, looks_like_number, parse_number, parse_numbers
+from ewabeam_jobs.formats.options import TIME_UNITS
 from ewabeam_jobs.formats.rows import Cells, Origin, Rows, as_numbers
 from ewabeam_jobs.formats.texts import (
     as_text,
     content,
     folded,
     is_blank,
+    listed,
     nulled,
     quoted,
     repeated,
@@ -39,7 +42,8 @@ def to_rows(
     cells: Cells, layout: Layout, are_later: AreLater, added: dict[str, pa.Array] | None = None
 ) -> Rows:
     """`added` holds the columns that come from outside the cells, such as a message's key."""
-    return _Conversion(cells, layout, are_later, _given(cells, layout, added or {})).rows()
+    given, others = _given(cells, layout, added or {})
+    return _Conversion(cells, layout, are_later, given, others).rows()
 
 
 def to_rows_together(parts: Sequence[Cells], layout: Layout) -> Rows | None:
@@ -51,27 +55,44 @@ def to_rows_together(parts: Sequence[Cells], layout: Layout) -> Rows | None:
     if any(cells.raw for cells in parts):
         return None
     try:
-        each = [_given(cells, layout, {}) for cells in parts]
+        each, others = zip(*(_given(cells, layout, {}) for cells in parts), strict=True)
         given = {name: pa.concat_arrays([columns[name] for columns in each]) for name in each[0]}
-        batch = pa.record_batch(given)
-        rows = _Conversion(Cells(batch, "", range(len(batch))), layout, refuse, given).rows()
+        whole = Cells(batch := pa.record_batch(given), "", range(len(batch)))
+        rows = _Conversion(whole, layout, refuse, given, frozenset().union(*others)).rows()
     except (pa.ArrowInvalid, DataError):
         return None
     origins = [Origin(cells.source, cells.numbers, cells.unit) for cells in parts]
     size = sum(cells.bytes_read for cells in parts)
-    return None if rows.rejects else Rows(rows.batch, origins, [], size)
+    return None if rows.rejects else replace(rows, origins=origins, bytes_read=size)
 
 
-def _given(cells: Cells, layout: Layout, added: dict[str, pa.Array]) -> dict[str, pa.Array]:
-    given = aligned(cells, layout.input_names, layout.first_source) | added
+def _given(
+    cells: Cells, layout: Layout, added: dict[str, pa.Array]
+) -> tuple[dict[str, pa.Array], frozenset[str]]:
+    """The layout's columns, null where the source lacks them, and the names of its others."""
+    given, others = aligned(cells, layout.input_names)
+    count = cells.batch.num_rows
+    if len(given) < len(layout.input_names):
+        if lacking := layout.lacking(given):
+            raise DataError(
+                f"{cells.source} lacks the column {listed(lacking)}; "
+                f"it has {listed([*given, *others])}"
+            )
+        kind = pa.string() if cells.raw else pa.null()
+        given = {name: given.get(name, pa.nulls(count, kind)) for name in layout.input_names}
     if layout.source_key and layout.source_key not in added:
-        given[layout.source_key] = repeated(file_key(cells.source), cells.batch.num_rows)
-    return given
+        given[layout.source_key] = repeated(file_key(cells.source), count)
+    return given | added, frozenset() if layout.options.keep else cells.new_fields.union(others)
 
 
 class _Conversion:
     def __init__(
-        self, cells: Cells, layout: Layout, are_later: AreLater, given: dict[str, pa.Array]
+        self,
+        cells: Cells,
+        layout: Layout,
+        are_later: AreLater,
+        given: dict[str, pa.Array],
+        others: frozenset[str],
     ) -> None:
         self.cells, self.layout, self.are_later = cells, layout, are_later
         self.count = cells.batch.num_rows
@@ -79,6 +100,7 @@ class _Conversion:
         self.dropped: dict[int, Callable[[int], str]] = {}  # rejected alone, with the reason
         self.flawed: dict[int, list[str]] = {}  # rows that stay, with a cell emptied
         self.unreadable: dict[str, Numbers] = {}
+        self.others, self.outgrown = others, set[str]()
 
     def rows(self) -> Rows:
         layout = self.layout
@@ -152,7 +174,7 @@ class _Conversion:
         self.columns[TIME] = to_arrow(nanos)
         kind = layout.schema.field(layout.time[0]).type
         if len(columns) == 1 and pa.types.is_timestamp(kind) and not is_stamp(columns[0].type):
-            self.columns[layout.time[0]] = self.columns[TIME].cast(kind, safe=False)
+            self.columns[layout.time[0]] = to_arrow(nanos, unreadable).view(pa.timestamp("ns"))
 
     def _why_no_time(self, row: int) -> str:
         assert self.layout.time_format
@@ -212,7 +234,7 @@ class _Conversion:
         column, markers = self.given[name], self.layout.options.missing
         if pa.types.is_dictionary(column.type):
             column = column.dictionary_decode()
-        if is_number(column.type) or column.type == pa.bool_():
+        if is_number(column.type) or column.type in (pa.bool_(), pa.null()):
             if column.type != pa.float64():
                 plain = readings(pa.RecordBatch.from_arrays([column], [name]), name)
                 column = to_arrow(plain, to_mask(column.is_null()))
@@ -264,6 +286,16 @@ class _Conversion:
         if field.name in self.layout.key and len(lost):
             reason = f"its key {quoted(field.name)} is not {field.type}, as the others are"
             self._drop(np.isin(np.arange(self.count), lost), lambda _: reason)
+        if not len(lost):
+            return column
+        given = self.columns[field.name]
+        if pa.types.is_timestamp(field.type) or has_fractions(given.take(to_arrow(lost))):
+            self.outgrown.add(field.name)
+        if pa.types.is_timestamp(field.type):
+            return column
+        if (field.name,) == self.layout.time and (form := self.layout.time_format) and form.unit:
+            ticks = to_numpy(self.columns[TIME], np.int64) // TIME_UNITS[form.unit]
+            return to_arrow(ticks).cast(field.type, safe=False)
         self._flag(lost, field.name, f"does not fit the column's type, {field.type}")
         return column
 
@@ -285,4 +317,12 @@ class _Conversion:
             unreadable = {name: int(keep[self.unreadable[name]].sum()) for name in unreadable}
         rejects.sort(key=lambda reject: reject.number)
         origin = Origin(cells.source, numbers, cells.unit)
-        return Rows(batch, [origin], rejects, cells.bytes_read, unreadable, cells.new_fields)
+        return Rows(
+            batch,
+            [origin],
+            rejects,
+            cells.bytes_read,
+            unreadable,
+            self.others,
+            frozenset(self.outgrown),
+        )

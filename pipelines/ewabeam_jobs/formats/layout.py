@@ -1,6 +1,7 @@
 """Everything that was settled about the input, so that any piece can be read by itself."""
 
 import json
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -26,12 +27,10 @@ class Layout:
     time_format: TimeFormat | None = stored("time_format", None)
     decimal: str = stored("decimal", "")
     valid: tuple[tuple[str, float, float], ...] = stored("valid", ())
-    source_key: str | None = stored(
-        "source_key", None
-    )  # the added column that holds the file's or the message's key
-    arrival: bool = stored(
-        "arrival", False
-    )  # the time column is added, and holds when each message came
+    # The added column that holds the file's or the message's key.
+    source_key: str | None = stored("source_key", None)
+    # The time column is added, and holds when each message came.
+    arrival: bool = stored("arrival", False)
     dialect: Dialect | None = stored("dialect", None)  # of the first file of separated values
     shape: JsonShape | None = stored("shape", None)
     first_source: str = stored("first_source", "")
@@ -57,9 +56,15 @@ class Layout:
 
     @cached_property
     def input_names(self) -> list[str]:
-        """The columns that each source must have."""
+        """The columns that are read from each source."""
         added = {TIME, self.source_key, *(self.time if self.arrival else ())}
         return [name for name in self.schema.names if name not in added]
+
+    def lacking(self, names: Collection[str]) -> list[str]:
+        """What a source with these columns is short of: a key, a time or its every value."""
+        values = () if any(name in names for name in self.value) else self.value
+        needed = (*self.key, *self.time, *values)
+        return [name for name in needed if name not in names and name in self.input_names]
 
     @cached_property
     def coded_keys(self) -> list[str]:

@@ -13,7 +13,7 @@ DAY = 86400 * SECOND
 TIME_UNITS = {**UNIT_NANOS, "min": 60 * SECOND, "h": 3600 * SECOND, "d": DAY, "excel": DAY}
 DELIMITERS = {"comma": ",", "semicolon": ";", "tab": "\t", "pipe": "|", "space": " "}
 _COLUMNS = ("key", "value", "time", *FURTHER_INPUTS)
-_LISTS = (*_COLUMNS, "missing", "valid", "columns")
+_LISTS = (*_COLUMNS, "missing", "valid", "columns", "keep")
 
 
 @dataclass(frozen=True)
@@ -39,9 +39,9 @@ class ReadOptions:
     skip_rows: int | None = stored("skip_rows", None)
     columns: tuple[str, ...] = stored("columns", ())
     sheet: str | None = stored("sheet", None)
-    typed_times: bool = stored(
-        "typed_times", False
-    )  # a text time column becomes a timestamp column
+    keep: tuple[str, ...] = stored("keep", ())
+    # The output has typed columns, so a text time column becomes a timestamp column.
+    typed_times: bool = stored("typed_times", False)
 
     def __post_init__(self) -> None:
         for name in _LISTS:

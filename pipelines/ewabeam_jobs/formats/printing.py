@@ -20,6 +20,7 @@ from ewabeam_jobs.formats.fast_text.lines import weave
 from ewabeam_jobs.formats.texts import content
 
 _CHUNK_CELLS, _CHUNK_BYTES = 3 << 17, 8 << 20  # a few chunks are held as text at once
+WHOLE = {b"ewabeam": b"whole"}  # marks a field of floats that prints 17.0 as 17
 _THREADS = 2  # orjson holds the GIL, so more would only wait
 
 
@@ -74,9 +75,13 @@ def is_plain_number(kind: pa.DataType) -> bool:
     return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind))
 
 
-def number_texts(column: pa.Array, null: bytes, names: dict[str, bytes]) -> pa.Array:
+def number_texts(
+    column: pa.Array, field: pa.Field, null: bytes, names: dict[str, bytes]
+) -> pa.Array:
     numbers = to_numpy(column)
     cells = number_cells(numbers)
+    if field.metadata == WHOLE:
+        cells = pc.replace_substring(cells, b".0,", b",")
     if numbers.dtype.kind == "f" and not np.isfinite(numbers).all():
         found = {"inf": numbers == np.inf, "-inf": numbers == -np.inf, "nan": np.isnan(numbers)}
         for name, mask in found.items():

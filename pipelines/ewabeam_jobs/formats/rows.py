@@ -78,7 +78,8 @@ class Rows:
     rejects: list[Reject]
     bytes_read: int = 0
     unreadable: dict[str, int] = field(default_factory=dict)  # cells, by value column
-    new_fields: frozenset[str] = frozenset()  # of JSON, that the layout has no column for
+    new_fields: frozenset[str] = frozenset()  # columns and fields that the layout lacks
+    outgrown: frozenset[str] = frozenset()  # columns with finer numbers or times than their type
 
     @property
     def read(self) -> int:
@@ -123,6 +124,7 @@ def joined(parts: Sequence[Rows]) -> Rows:
         sum(part.bytes_read for part in parts),
         sum((Counter(part.unreadable) for part in parts), Counter()),
         frozenset().union(*(part.new_fields for part in parts)),
+        frozenset().union(*(part.outgrown for part in parts)),
     )
 
 

@@ -37,7 +37,12 @@ class Checks:
         self._suspects = Counter[tuple[str, float]]()
         self._ranges: dict[str, tuple[float, float]] = {}  # of the readings that are not suspect
         self.new_fields: set[str] = set()
+        self.outgrown: set[str] = set()
         self._series = _SeriesWatch(layout)
+
+    @property
+    def outgrew_layout(self) -> bool:
+        return bool(self.new_fields or self.outgrown)
 
     def see(self, rows: Rows) -> None:
         rejects = [reject for reject in rows.rejects if not reject.stray]
@@ -47,6 +52,7 @@ class Checks:
         self._unreadable.update(rows.unreadable)
         if len(self.new_fields) < 100:
             self.new_fields |= rows.new_fields
+        self.outgrown |= rows.outgrown
         for reject in rejects[:1000]:
             named = (name for name in rows.unreadable if f"in {quoted(name)}" in reject.reason)
             self._examples.setdefault(next(named, "") if reject.kept else None, reject)
@@ -63,6 +69,7 @@ class Checks:
         self._unreadable += other._unreadable
         self._suspects += other._suspects
         self.new_fields |= other.new_fields
+        self.outgrown |= other.outgrown
         self._examples = other._examples | self._examples
         for name, (low, high) in other._ranges.items():
             lowest, highest = self._ranges.get(name, (low, high))
@@ -99,7 +106,11 @@ class Checks:
         ]
         if self.new_fields:
             fields = listed(sorted(self.new_fields))
-            notes.append(f"the output has no column for the later field {fields}")
+            notes.append(f"the output has no column for {fields}, which came later")
+        notes += [
+            f"{quoted(name)} is now finer than its column, {self._layout.schema.field(name).type}"
+            for name in sorted(self.outgrown)
+        ]
         return notes
 
     def _stands_apart(self, name: str, marker: float) -> bool:

@@ -31,10 +31,9 @@ def sniff(
     """The dialect of `lines`, with `start.offset` left at 0. `known` are names to expect."""
     if options.skip_rows:
         lines = [""] * min(options.skip_rows, len(lines)) + lines[options.skip_rows :]
-    wanted = {folded(name) for name in known or options.named_columns()}
     delimiters = [options.delimiter] if options.delimiter else _DELIMITERS
     present = [d for d in delimiters if d == delimiters[-1] or any(d in line for line in lines)]
-    candidates = [_Candidate(lines, delimiter, wanted, options) for delimiter in present]
+    candidates = [_Candidate(lines, delimiter, known, options) for delimiter in present]
     best = max(candidates, key=_Candidate.score)
     bare = [found for other in candidates if (found := other.is_only_a_header()) is not None]
     if not best.body or (bare and all(bare)):
@@ -45,10 +44,15 @@ def sniff(
 
 class _Candidate(Grid):
     def __init__(
-        self, lines: list[str], delimiter: str, wanted: set[str], options: ReadOptions
+        self, lines: list[str], delimiter: str, known: Sequence[str], options: ReadOptions
     ) -> None:
         super().__init__(lines, delimiter, options.missing)
+        wanted = {folded(name) for name in known or options.named_columns()}
         self.wanted, self.options = wanted, options
+        if known:  # a later file may lack some
+            held = (wanted & set(map(folded, self._names(row))) for row in self.rows[:_HEADER_ROWS])
+            most = max(held, key=len, default=wanted)
+            self.wanted = most if len(most) > 1 else wanted
 
     def score(self) -> float:
         """How much the file looks like a table under this delimiter."""

@@ -86,7 +86,8 @@ def find_form(
     lines = text.lines()[: _SNIFFED_LINES + (options.skip_rows or 0)]
     try:
         _check_is_text(lines, head.source, encoding)
-        dialect = sniff(lines, head.source, options, layout.input_names if layout else ())
+        names = [*(layout.input_names if layout else ()), *(known.names if known else ())]
+        dialect = sniff(lines, head.source, options, list(filter(None, names)))
     except NoRows:
         if len(lines) == head.line_count and len(head.data) < limits.HEAD_BYTES:
             raise

@@ -1,6 +1,8 @@
 """Settling the layout of the input from a sample: the columns' roles, formats and types."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import chain, starmap
 
 import numpy as np
 import pyarrow as pa
@@ -10,9 +12,10 @@ from ewabeam.core.arrays import to_arrow
 from ewabeam.core.columns import TIME, is_number, is_text
 from ewabeam.core.keys import seem_few
 from ewabeam.errors import DataError, UsageError
-from ewabeam_jobs.formats.columns import aligned, columns_of, common_type, conformed, find_name
+from ewabeam_jobs.formats import limits
+from ewabeam_jobs.formats.columns import aligned, all_names, common_type, conformed, find_name
 from ewabeam_jobs.formats.convert import to_rows
-from ewabeam_jobs.formats.files import InputFile
+from ewabeam_jobs.formats.files import InputFile, folder_columns
 from ewabeam_jobs.formats.layout import Layout
 from ewabeam_jobs.formats.numbers import (
     EITHER,
@@ -22,9 +25,10 @@ from ewabeam_jobs.formats.numbers import (
     looks_like_number,
 )
 from ewabeam_jobs.formats.options import ReadOptions
+from ewabeam_jobs.formats.printing import WHOLE
 from ewabeam_jobs.formats.rows import NoRows
 from ewabeam_jobs.formats.texts import as_text, folded, is_blank, listed, quoted, where
-from ewabeam_jobs.formats.times.parsing import TimeFormat
+from ewabeam_jobs.formats.times.parsing import TimeFormat, parse_times
 from ewabeam_jobs.inference import time_format as time_survey
 from ewabeam_jobs.inference.checks import Checks
 from ewabeam_jobs.inference.sampling import Sample, sample_files
@@ -41,7 +45,7 @@ def survey(
 ) -> Layout:
     """The layout of `files`. Formats that an `earlier` run settled are kept where they fit.
 
-    With `every_field`, all JSON is read for the fields that a sample would miss.
+    With `every_field`, all input is read for the columns and types that a sample would miss.
     """
     if options.key_from_message:
         raise UsageError("--key-from-message needs Kafka or MQTT; for files use --key-from-file")
@@ -62,7 +66,9 @@ def survey_sample(
     if judge:
         checks = Checks(layout)
         for cells in sample.parts:
-            checks.see(to_rows(cells, layout, lambda rows, *_: np.zeros(len(rows), np.bool_)))
+            # A file that cannot be read at all is named in its turn, and holds up no other.
+            with suppress(DataError):
+                checks.see(to_rows(cells, layout, lambda at, *_: np.zeros(len(at), np.bool_)))
         checks.refuse_wrong_options(sampled=True)
     return layout
 
@@ -71,19 +77,27 @@ class _Survey:
     def __init__(self, sample: Sample, options: ReadOptions, earlier: Layout | None) -> None:
         self.sample, self.options, self.earlier = sample, options, earlier
         self.source = sample.parts[0].source
-        self.names = list(columns_of(sample.parts[0]))
-        parts = [aligned(cells, self.names, self.source) for cells in sample.parts]
-        self.types = {name: common_type([part[name].type for part in parts]) for name in self.names}
-        self.columns = {
-            name: pa.concat_arrays([self._plain(name, part[name]) for part in parts])
+        self.names = all_names(sample.parts)
+        limits.check_columns(len(self.names), "the input")
+        self.parts = [aligned(cells, self.names)[0] for cells in sample.parts]
+        self.types = {
+            name: common_type([part[name].type for part in self.parts if name in part])
             for name in self.names
         }
+        self.columns = {name: self._joined(name) for name in self.names}
+        fields = sample.shape.fields if sample.shape else ()
+        self.whole = {field.name for field in fields if field.kind in ("whole", "int")}
 
-    def _plain(self, name: str, column: pa.Array) -> pa.Array:
+    def _joined(self, name: str) -> pa.Array:
+        """The column over all parts. One whose types cannot be joined fails where it is read."""
         kind = self.types[name]
         kind = kind.value_type if pa.types.is_dictionary(kind) else kind
-        field = pa.field(name, pa.string() if is_text(kind) else kind)
-        return conformed(column, field, self.source)[0]
+        field, columns = pa.field(name, pa.string() if is_text(kind) else kind), []
+        for cells, part in zip(self.sample.parts, self.parts, strict=True):
+            columns.append(pa.nulls(len(cells.batch), field.type))
+            with suppress(KeyError, DataError):
+                columns[-1] = conformed(part[name], field, cells.source)[0]
+        return pa.concat_arrays(columns)
 
     def _find(self, names: Sequence[str]) -> tuple[str, ...]:
         try:
@@ -98,8 +112,9 @@ class _Survey:
 
     def _everything(self, names: Sequence[str]) -> Iterator[list[pa.Array]]:
         for cells in self.sample.everything():
-            columns = aligned(cells, self.names, self.source)
-            yield [columns[name] for name in names]
+            columns, _ = aligned(cells, list(names))
+            if len(columns) == len(names):
+                yield list(columns.values())
 
     def layout(self, arrival: bool) -> Layout:
         options, earlier = self.options, self.earlier
@@ -121,16 +136,21 @@ class _Survey:
                 earlier.time_format if earlier else None,
             )
         types = self._output_types(key, (*value, *further), time, form)
+        if options.keep:
+            kept = {*key, *time, *value, *further, *self._find(options.keep)}
+            types = {name: kind for name, kind in types.items() if name in kept}
         source_key = None
         if options.key_from_file or options.key_from_message:
             source_key = _unused("file" if options.key_from_file else "key", self.names)
             types, key = {source_key: pa.string(), **types}, (source_key, *key)
         if arrival := arrival and not time and not options.no_time:
             time, form = (_unused("time", self.names),), TimeFormat()
-            types[time[0]] = pa.timestamp("ns", "UTC")
+            types[time[0]] = pa.timestamp(self._earlier_unit(time[0]) or "us", "UTC")
         return Layout(
             options,
-            pa.schema([*types.items(), *([(TIME, pa.int64())] if time else [])]),
+            pa.schema(
+                [*starmap(self._field, types.items()), *([(TIME, pa.int64())] if time else [])]
+            ),
             key,
             value,
             time,
@@ -152,7 +172,10 @@ class _Survey:
             return ()
         free = {name: column for name, column in self.columns.items() if name not in taken}
         if not (named := self._find(self.options.time)):
-            named = time_survey.find_time_columns(free)
+            shared = {name: column for name, column in free.items() if self._in_all(name)}
+            named = time_survey.find_time_columns(shared)
+            if not named and len(shared) < len(free):
+                named = time_survey.find_time_columns(free)
             if not named and (self.options.time_format or self.options.time_unit):
                 raise UsageError("no time column was found: name it with --time")
         if "%" in (self.options.time_format or ""):
@@ -168,12 +191,14 @@ class _Survey:
                 raise DataError(f"column {quoted(name)} holds {kind}, not numbers")
         if named and "*" not in self.options.value:
             return named
-        taken = taken | set(self.names[self.sample.parts[0].batch.num_columns :])  # folders' names
+        taken = taken.union(*(folder_columns(cells.source) for cells in self.sample.parts))
         numeric = [name for name in self.names if name not in taken and self._is_numeric(name)]
         if len(numeric) > 1:  # a data frame's index is no reading
             headed = self.sample.dialect and self.sample.dialect.header_line
             index = {"index_level_0", "Unnamed: 0", *(["column_1"] if headed else [])}
             numeric = [name for name in numeric if name not in index]
+        if not self.options.value:  # a column that only some files have changes no default
+            numeric = [name for name in numeric if self._in_all(name)] or numeric
         if not numeric and not named:
             raise UsageError(
                 f"no column of numbers is left among {listed(self.names)}: give --value"
@@ -181,6 +206,9 @@ class _Survey:
         if len(numeric) > 1 and not self.options.value:
             raise UsageError(f"give --value: {listed(numeric)} all hold numbers ('*' takes all)")
         return tuple(dict.fromkeys([*named, *numeric]))
+
+    def _in_all(self, name: str) -> bool:
+        return all(name in part for part in self.parts)
 
     def _is_numeric(self, name: str) -> bool:
         column = self.columns[name]
@@ -237,7 +265,8 @@ class _Survey:
         form: TimeFormat | None,
     ) -> dict[str, pa.DataType]:
         types = self.types | dict.fromkeys(numeric, pa.float64())
-        if any(narrow(types[name]) for name in types.keys() - time for narrow in _NARROW):
+        narrow = any(test(types[name]) for name in types.keys() - time for test in _NARROW)
+        if narrow or self.sample.thorough:
             types = _widened(types, numeric, self.sample.other_schemas())
         for name in key:
             if pa.types.is_nested(types[name]):
@@ -256,10 +285,36 @@ class _Survey:
                 and not form.assumed
             ):
                 zone = self.options.timezone or ("UTC" if form.zoned else None)
-                types[time[0]] = pa.timestamp("ns", zone)
+                unit = self._earlier_unit(time[0]) or self._finest_unit(time[0], form)
+                types[time[0]] = pa.timestamp(unit, zone)
             elif self.sample.shape and form.unit == "s" and is_number(types[time[0]]):
                 types[time[0]] = pa.float64()  # whole seconds now, a fraction later
+        self.whole -= {*key, *numeric}
         return types
+
+    def _earlier_type(self, name: str) -> pa.DataType | None:
+        schema = self.earlier.schema if self.earlier else pa.schema([])
+        return schema.field(name).type if name in schema.names else None
+
+    def _earlier_unit(self, name: str) -> str | None:
+        return getattr(self._earlier_type(name), "unit", None)
+
+    def _finest_unit(self, name: str, form: TimeFormat) -> str:
+        """Spark reads no nanoseconds, so they are written only where the input has them."""
+        rest = self._everything([name]) if self.sample.thorough else iter(())
+        for columns in chain([[self.columns[name]]], rest):
+            nanos, unreadable, _ = parse_times(columns, form)
+            if (nanos[~unreadable] % 1000).any():
+                return "ns"
+        return "us"
+
+    def _field(self, name: str, kind: pa.DataType) -> pa.Field:
+        """JSON's whole numbers stay whole. Where the output is text, a fraction may yet follow."""
+        if name not in self.whole or kind != pa.float64():
+            return pa.field(name, kind)
+        if not self.options.typed_times:
+            return pa.field(name, kind, metadata=WHOLE)
+        return pa.field(name, kind if self._earlier_type(name) == kind else pa.int64())
 
 
 def _widened(

@@ -10,6 +10,7 @@ import pyarrow as pa
 from ewabeam.errors import DataError
 from ewabeam_jobs.formats import limits
 from ewabeam_jobs.formats.blocks import Block, Position
+from ewabeam_jobs.formats.columns import all_names, has_fractions
 from ewabeam_jobs.formats.delimited.reader import Dialect
 from ewabeam_jobs.formats.files import InputFile, blaming, folder_columns, open_file
 from ewabeam_jobs.formats.json.lines import JsonShape, find_shape, parse_record
@@ -32,17 +33,19 @@ class Sample:
     everything: Callable[[], Iterator[Cells]] = lambda: iter(())  # for what the sample leaves open
     other_schemas: Callable[[], Iterator[pa.Schema]] = lambda: iter(())
     certain_marks: bool = False  # the numbers were never text: no decimal comma
+    thorough: bool = False  # the types must hold all of the input, not only the sample
 
 
 def sample_files(files: Sequence[InputFile], options: ReadOptions, every_field: bool) -> Sample:
+    """With `every_field`, all files are searched for the columns that a sample would miss."""
     chosen = list(_chosen_pieces(files, options))
+    if every_field:
+        chosen += [piece for piece in _with_other_columns(files, options) if piece not in chosen]
+        chosen.sort(key=lambda piece: files.index(piece.file))
     blocks = [_text_blocks(piece, options, piece is chosen[0]) for piece in chosen]
     in_json = [b for p, found in zip(chosen, blocks, strict=True) if _is_json(p) for b in found]
     shape = shape_of(in_json, options) if in_json else None
-    named = set(map(folded, options.named_columns())) - set(
-        map(folded, folder_columns(chosen[0].file.path))
-    )
-    if shape and (every_field or not named <= set(map(folded, shape.names))):
+    if shape and every_field:
         shape = _with_later_fields(shape, files, options)
     parts: list[Cells] = []
     for piece, found in zip(chosen, blocks, strict=True):
@@ -54,6 +57,10 @@ def sample_files(files: Sequence[InputFile], options: ReadOptions, every_field: 
     if not parts:
         raise NoRows(f"{files[0].path} holds no rows of data")
 
+    named = (*options.named_columns(), *options.keep)
+    if not every_field and not set(map(folded, named)) <= set(map(folded, all_names(parts))):
+        return sample_files(files, options, every_field=True)
+
     def everything() -> Iterator[Cells]:
         for piece in _pieces_with_rows(files, options):
             if shape and isinstance(piece.form, JsonShape):
@@ -62,13 +69,13 @@ def sample_files(files: Sequence[InputFile], options: ReadOptions, every_field: 
                 yield from task()
 
     def other_schemas() -> Iterator[pa.Schema]:
-        for piece in _pieces_with_rows(files, options) if chosen[0].container.is_table else ():
+        for piece in _pieces_with_rows(files, options) if any(not p.form for p in chosen) else ():
             if not piece.form:
                 yield piece.table().schema()
 
     dialect = next((piece.form for piece in chosen if isinstance(piece.form, Dialect)), None)
     workbooks = all(piece.container.kind == "workbook" for piece in chosen)
-    return Sample(parts, dialect, shape, everything, other_schemas, workbooks)
+    return Sample(parts, dialect, shape, everything, other_schemas, workbooks, every_field)
 
 
 def shape_of(blocks: Sequence[Block], options: ReadOptions) -> JsonShape:
@@ -87,18 +94,38 @@ def shape_of(blocks: Sequence[Block], options: ReadOptions) -> JsonShape:
 def _with_later_fields(
     shape: JsonShape, files: Sequence[InputFile], options: ReadOptions
 ) -> JsonShape:
+    """With the fields, and the fractions in whole numbers, that show anywhere in the input."""
     for piece in filter(_is_json, _pieces_with_rows(files, options)):
         for block in blocks_of(piece, options, limits.MIB):
-            parts = cells_of(block, shape, piece.container.text_encoding)
-            lines = (
-                reject.raw.encode() for part in parts for reject in part.rejects if reject.kept
-            )
-            known = set(map(folded, shape.names))
-            later = [field for field in find_shape(lines).fields if folded(field.name) not in known]
-            if later:
-                shape = JsonShape((*shape.fields, *later))
+            block = block.in_utf8(piece.container.text_encoding)
+            parts = cells_of(block, shape)
+            if any(part.new_fields or part.batch.schema.names != shape.names for part in parts):
+                shape = shape.with_fields_of(block.data.split(b"\n"))
                 limits.check_columns(len(shape.fields), piece.file.path)
+                parts = cells_of(block, shape)
+            fields = (
+                field._replace(kind="float")
+                if field.kind in ("whole", "int")
+                and any(has_fractions(part.batch[field.name]) for part in parts)
+                else field
+                for field in shape.fields
+            )
+            shape = JsonShape(tuple(fields))
     return shape
+
+
+def _with_other_columns(files: Sequence[InputFile], options: ReadOptions) -> Iterator[Piece]:
+    """The files that add a column, or a format, to those before them."""
+    known: set[str] = set()
+    for piece in _pieces_with_rows(files, options):
+        if piece.form:
+            names = [] if _is_json(piece) else piece.form.names
+        else:
+            names = getattr(piece.table().schema(), "names", [])
+        own = {type(piece.form).__name__, *map(folded, [*names, *folder_columns(piece.file.path)])}
+        if not own <= known:
+            known |= own
+            yield piece
 
 
 def _is_json(piece: Piece) -> bool:

@@ -116,7 +116,7 @@ class FileFold:
         size = sum(file.size for file in self.files)
         with console.progress(size, "sorting" * sort) as advance:
             for rows in read_files(self.files, self.layout, gently=lambda: not self._folding):
-                if rows.new_fields and self.stops_at_later_fields:
+                if (rows.new_fields or rows.outgrown) and self.stops_at_later_fields:
                     raise LaterFields
                 account.read(rows)
                 checks.see(rows)

@@ -60,7 +60,8 @@ def read_messages(
         added[layout.source_key] = _key_texts(message_keys or [None] * len(payloads))
     if layout.arrival:
         times = to_arrow(np.asarray(arrival_times, np.int64))
-        added[layout.time[0]] = times.view(pa.timestamp("ns", "UTC"))
+        kind = layout.schema.field(layout.time[0]).type
+        added[layout.time[0]] = times.view(pa.timestamp("ns", "UTC")).cast(kind, safe=False)
     decode, parts = load(FORMATS[layout.message_format].messages).decode, []
     for cells, taken in decode(payloads, np.asarray(offsets, np.int64), source, layout):
         cells.rejects = [replace(reject, stray=True) for reject in cells.rejects]

@@ -29,20 +29,17 @@ csv.field_size_limit(max(csv.field_size_limit(), limits.LINE_BYTES))
 @dataclass(frozen=True)
 class Dialect:
     delimiter: str = stored("delimiter")
-    names: tuple[str, ...] = stored(
-        "names"
-    )  # of each field of a row; "" for one that is empty throughout
+    # Of each field of a row; "" for one that is empty throughout.
+    names: tuple[str, ...] = stored("names")
     start: Position = stored("start", START)  # of the first row of data
     newline: str = stored("newline", "\n")
     header_line: int | None = stored("header_line", None)
     padded: bool = stored("padded", False)  # spaces around cells are layout, not content
-    clock_field: int | None = stored(
-        "clock_field", None
-    )  # under SPACES, this field is the clock of the date before it
+    # Under SPACES, this field is the clock of the date before it.
+    clock_field: int | None = stored("clock_field", None)
     preamble: str = stored("preamble", "")  # a digest of the bytes before `start`
-    shortest: int | None = stored(
-        "shortest", None
-    )  # most rows have only so many fields: the rest count as empty
+    # Most rows have only so many fields: the rest count as empty.
+    shortest: int | None = stored("shortest", None)
 
     def describe(self) -> str:
         named = {",": "commas", ";": "semicolons", "\t": "tabs", SPACES: "spaces"}

@@ -28,14 +28,15 @@ class CsvWriter(TextWriter):
 
 
 def _csv_lines(batch: pa.RecordBatch) -> pa.Array:
-    return printing.as_lines([part for column in batch.columns for part in _cells(column)], b"\n")
+    cells = map(_cells, batch.columns, batch.schema)
+    return printing.as_lines([part for parts in cells for part in parts], b"\n")
 
 
-def _cells(column: pa.Array) -> list[pa.Array | bytes]:
+def _cells(column: pa.Array, field: pa.Field) -> list[pa.Array | bytes]:
     """The parts that, joined, give each cell and a comma."""
     column = printing.plain(column)
     if printing.is_plain_number(column.type):
-        return [printing.number_texts(column, b",", _NAMES_IN_CSV)]
+        return [printing.number_texts(column, field, b",", _NAMES_IN_CSV)]
     texts = printing.cell_texts(column).fill_null(literal(b""))
     if not (pa.types.is_temporal(column.type) or pa.types.is_decimal(column.type)):
         texts = _quoted(_inert(texts))

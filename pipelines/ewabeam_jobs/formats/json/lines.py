@@ -3,7 +3,7 @@
 import json
 from codecs import BOM_UTF8
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -23,8 +23,10 @@ from ewabeam_jobs.formats.rows import Cells, Reject
 from ewabeam_jobs.formats.texts import folded, listed, text_array
 
 _TYPES = {"float": pa.float64(), "int": pa.int64(), "bool": pa.bool_(), "text": pa.string()}
+_TYPES["whole"] = pa.float64()  # small whole numbers, among which a fraction may yet come
 _PYTHON_TYPES: dict[str, set[type]] = {"float": {int, float}, "int": {int}, "bool": {bool}}
 _TEMPLATE_BYTES = 300_000  # less is not worth loading a kernel for
+_NAMED_FIELDS = 10  # of a record, that the shape lacks
 _EXACT = 2**53
 _LARGE = 10**9  # whole numbers from here on are ids and epochs, which must keep every digit
 _TOO_DEEP = f"it is nested deeper than the limit of {limits.JSON_DEPTH} levels"
@@ -67,6 +69,11 @@ class JsonShape:
             ]
 
         return pa.schema(nested(self.fields))
+
+    def with_fields_of(self, texts: Iterable[bytes]) -> "JsonShape":
+        known = set(map(folded, self.names))
+        later = [field for field in find_shape(texts).fields if folded(field.name) not in known]
+        return replace(self, fields=(*self.fields, *later))
 
     def quick_cells(self, block: Block) -> Cells | None:
         batch = quick_batch(block, self)
@@ -177,10 +184,11 @@ def find_shape(
 
 def _kind(values: list[Any]) -> str:
     types = set(map(type, values)) - {type(None)}
-    if types == {int} and (most := max(abs(value or 0) for value in values)) >= _LARGE:
-        return "int" if most < 2**63 else "text"
+    if types == {int}:
+        most = max(abs(value or 0) for value in values)
+        return "whole" if most < _LARGE else "int" if most < 2**63 else "text"
     if types and types <= {int, float}:
-        return "float"  # also for whole numbers: a fraction may come later
+        return "float"
     return "bool" if types == {bool} else "text"
 
 
@@ -190,6 +198,15 @@ def quick_batch(
     """The objects of a block, one a line or at `starts`; None if any needs a closer look."""
     if not block.is_utf8():
         return None
+    batch = _batch_of(block, shape, starts)
+    if batch is None:  # perhaps the writer has gained a field
+        last = block.data[block.data.rfind(b"\n", 0, -1) + 1 :]
+        if (wider := shape.with_fields_of([last])) != shape:
+            return _batch_of(block, wider, starts)
+    return batch
+
+
+def _batch_of(block: Block, shape: JsonShape, starts: Numbers | None) -> pa.RecordBatch | None:
     columns = None
     if len(block.data) >= _TEMPLATE_BYTES:
         columns = _by_template(block, block.line_count if starts is None else len(starts), shape)
@@ -276,10 +293,7 @@ def record_cells(
             continue
         rows.append(row)
         taken.append(at)
-        new_fields.update(new[:10])
-        if new and not values:
-            reason = f"the output has no column for {listed(new)}; add it with --columns"
-            rejects.append(Reject(source, int(numbers[at]), reason, raw_text(text), kept=True))
+        new_fields.update(new[:_NAMED_FIELDS])
     columns = [
         _column([row.get(index) for row in rows], field.kind)
         for index, field in enumerate(shape.fields)
@@ -298,6 +312,7 @@ def raw_text(text: bytes) -> str:
 
 def _column(values: list[Any], kind: str) -> pa.Array:
     """The values in the field's own type or, if any does not fit it, all as text."""
+    kind = "float" if kind == "whole" else kind
     present = [value for value in values if value is not None]
     types = set(map(type, present))
     wanted = _PYTHON_TYPES.get(kind)

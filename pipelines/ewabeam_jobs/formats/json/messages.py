@@ -44,7 +44,7 @@ def survey(
         return None
     # A stray message must not decide the columns of all that follow.
     sampled = complete or readable
-    shape = lines.find_shape(sampled, options.columns, bare)
+    shape = lines.find_shape(sampled, (*options.columns, *options.keep), bare)
     values = [bare] if shape.names == [bare] else shape.names
     cells, _ = lines.record_cells(sampled, np.arange(len(sampled)), source, shape, values)
     layout = settle(cells, shape)

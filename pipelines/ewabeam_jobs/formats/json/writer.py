@@ -21,17 +21,17 @@ class JsonLinesWriter(TextWriter):
 
 def objects(batch: pa.RecordBatch, line_end: bytes) -> pa.Array:
     parts: list[pa.Array | bytes] = [b"{"]
-    for name, column in zip(batch.schema.names, batch.columns, strict=True):
-        parts += [orjson.dumps(name) + b":", *_cells(column)]
+    for field, column in zip(batch.schema, batch.columns, strict=True):
+        parts += [orjson.dumps(field.name) + b":", *_cells(column, field)]
     return printing.as_lines(parts, b"}" + line_end)
 
 
-def _cells(column: pa.Array) -> list[pa.Array | bytes]:
+def _cells(column: pa.Array, field: pa.Field) -> list[pa.Array | bytes]:
     """The parts that, joined, give each value and a comma."""
     column = printing.plain(column)
     kind = column.type
     if printing.is_plain_number(kind):
-        return [printing.number_texts(column, b"null,", _NAMES_IN_JSON)]
+        return [printing.number_texts(column, field, b"null,", _NAMES_IN_JSON)]
     texts = printing.cell_texts(column)
     if pa.types.is_timestamp(kind):
         texts = pc.binary_replace_slice(texts, 10, 11, b"T")

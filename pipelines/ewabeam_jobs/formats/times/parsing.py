@@ -38,20 +38,16 @@ _DATE_ALONE = r"^(\d+[-/.]\w+[-/.]\d+|\d{8})$"
 
 @dataclass(frozen=True)
 class TimeFormat:
-    pattern: str | None = stored(
-        "pattern", None
-    )  # for text: a family of time_patterns, or a strptime pattern
+    # For text: a family of patterns.py, or a strptime pattern.
+    pattern: str | None = stored("pattern", None)
     unit: str | None = stored("unit", None)  # for numbers
-    assumed: bool = stored(
-        "assumed", False
-    )  # the numbers give an order, but nothing shows their unit
+    # The numbers give an order, but nothing shows their unit.
+    assumed: bool = stored("assumed", False)
     floor: int | None = stored("floor", None)  # a smaller number must be in a coarser unit
-    zoned: bool = stored(
-        "zoned", False
-    )  # the times name their offset from UTC, or count from the epoch
-    clock_digits: int = stored(
-        "clock_digits", 0
-    )  # the last column is a clock such as 930, to be padded to this width
+    # The times name their offset from UTC, or count from the epoch.
+    zoned: bool = stored("zoned", False)
+    # The last column is a clock such as 930, to be padded to this width.
+    clock_digits: int = stored("clock_digits", 0)
     example: str = stored("example", "")
 
     def describe(self) -> str:
