@@ -13,7 +13,13 @@ from ewabeam.core.series import Folded
 from ewabeam.options import Options
 from ewabeam.watch.table import WatchTable
 from ewabeam_jobs.connectors.addresses import parse_address
-from ewabeam_jobs.connectors.events import EventDraft, event_messages, event_notes, open_event_sink
+from ewabeam_jobs.connectors.events import (
+    EventDraft,
+    event_messages,
+    event_notes,
+    open_event_sink,
+    publish_events,
+)
 from ewabeam_jobs.connectors.files.output import put_in_place
 from ewabeam_jobs.formats.layout import Layout
 from ewabeam_jobs.settings import Settings
@@ -54,7 +60,7 @@ class BatchWatch:
         return self._draft.count
 
     def publish(self) -> None:
-        self._sink.publish(self._notes)
+        publish_events(self._sink, self._notes)
         if self._file:
             self._file.touch()
             put_in_place(self._file, Path(str(self._settings.events)))

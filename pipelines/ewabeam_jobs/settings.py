@@ -12,6 +12,7 @@ from ewabeam.errors import UsageError
 from ewabeam.options import AVERAGE_OPTIONS, FURTHER_INPUTS, VALUE_KINDS, Options
 from ewabeam.watch.rules import WatchRules
 from ewabeam_jobs.connectors.addresses import Address, kind_of, parse_address
+from ewabeam_jobs.connectors.mqtt.feedback import check_output
 from ewabeam_jobs.formats.options import ReadOptions
 from ewabeam_jobs.metrics.place import Endpoint, check_metrics_place
 
@@ -80,6 +81,7 @@ class Settings:
             raise UsageError(f"{command} reads files; for {broker}, use: ewabeam stream")
         settings._check_watching()
         check_metrics_place(settings)
+        settings._check_mqtt_outputs()
         return settings
 
     @property
@@ -169,6 +171,11 @@ class Settings:
         if self.watch and (values := self.reading.value) and "*" not in "".join(values):
             self.watch.fitted(Options.of(**self.averages | {"value": values}))
 
+    def _check_mqtt_outputs(self) -> None:
+        for place, options in ((self.output, self.sink_option), (self.events, self.events_option)):
+            if (address := parse_address(place or "-")) and address.scheme != "kafka":
+                check_output(address, options, self)
+
     def _check_resuming(self) -> None:
         if self.once and any(name == "-" or parse_address(name) for name in self.inputs):
             raise UsageError("etl reads files; for a pipe, Kafka or MQTT, use: ewabeam stream")
@@ -179,16 +186,14 @@ class Settings:
                 f"{self.command} needs --state DIR, a folder for what it must remember"
             )
         source, sink = self.source, self.sink
-        if sink and sink.scheme != "kafka":
-            raise UsageError("the output must be a folder, - or a kafka:// URL")
-        if sink and sink == source:
+        if sink and sink.scheme == "kafka" and sink == source:
             raise UsageError(f"{sink} cannot be both the source and the output")
         if sink and self.format not in (None, "jsonl"):
-            raise UsageError(f"Kafka gets JSON messages, so --format {self.format} does not fit")
+            raise UsageError(f"{sink} gets JSON messages, so --format {self.format} does not fit")
         if self.source_option and not source:
             raise UsageError("--source-option is for a Kafka or MQTT source")
         if self.sink_option and not sink:
-            raise UsageError("--sink-option is for a Kafka output")
+            raise UsageError("--sink-option is for a Kafka or MQTT output")
         if self.start_at != "earliest" and not (source and source.scheme == "kafka"):
             raise UsageError("--from is for a Kafka source")
         if source and self.reading.key_from_file:

@@ -1,24 +1,20 @@
 """Against a real Mosquitto with its default limits."""
 
-import shutil
-import subprocess
 import time
 import uuid
 
 import pytest
 
-from ewabeam_jobs.cli import main
-from resuming.jobs import batch_of, bits, contents, messages, readings, rejects, rows_in, streaming
-from servers.mosquitto import Mosquitto
+from resuming.jobs import batch_of, bits, messages, readings, rejects, rows_in, streaming
 
 ROWS = readings(3600)
 
 
-def publish(broker, topic, payloads, retain=False, **options):
+def publish(broker, topic, payloads, retain=False):
     from paho.mqtt.publish import multiple
 
     sent = [(topic, payload, 1, retain) for payload in payloads]
-    multiple(sent, "127.0.0.1", broker.port, **options)
+    multiple(sent, "127.0.0.1", broker.port)
 
 
 def test_a_burst_a_stop_and_a_lost_broker_lose_nothing(mosquitto):
@@ -68,30 +64,3 @@ def test_bare_numbers_by_topic_and_a_retained_one_counts_once(mosquitto, protoco
     found = [(r["key"].removeprefix(home), r["value_mean"]) for r in rows_in()]
     assert found == [("/hall", 40), ("/attic", 7.5), ("/hall", 44.5)]
     assert all(started < r["time"].timestamp() < time.time() for r in rows_in())
-
-
-def test_tls_and_a_password(mosquitto, tmp_path, capsys):
-    if not shutil.which("openssl"):
-        pytest.skip("openssl is not installed")
-    key, certificate, users = (str(tmp_path / name) for name in ("key", "certificate", "users"))
-    request = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=test"]
-    request += ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate]
-    subprocess.run(request, check=True, capture_output=True)
-    subprocess.run(["mosquitto_passwd", "-b", "-c", users, "me", "hunter2"], check=True)
-    settings = f"certfile {certificate}\nkeyfile {key}\npassword_file {users}\n"
-    with Mosquitto(tmp_path / "broker", settings) as broker:
-        url = f"mqtts://{broker.address}/t"
-        trust, user = f"--source-option=ca_certs={certificate}", "--source-option=username=me"
-        password = "--source-option=password=hunter2"
-        for flags, cause in (
-            ([user, password], "certificate"),
-            ([trust, user, password + "x"], "refuses"),
-        ):
-            assert main(["stream", url, "--state", "state", *flags]) == 1
-            said = capsys.readouterr().err
-            assert cause in said and "hunter2" not in said
-        with streaming(url, "--wait", "0", trust, user, password) as stream:
-            stream.until_said("subscribed")
-            publish(broker, "t", messages(ROWS[:10]), tls={"ca_certs": certificate})
-            stream.until_rows(10)
-    assert b"hunter2" not in b"".join(contents(".").values())

@@ -17,10 +17,19 @@ class Mosquitto(Server):
     def __init__(self, folder, more_settings=""):
         super().__init__(folder)
         self.settings = self.folder / "mosquitto.conf"
+        self.configure(more_settings)
+
+    def configure(self, more_settings):
+        """From the next start."""
         self.settings.write_text(
             SETTINGS.format(port=self.port, host=HOST, user=getpass.getuser(), folder=self.folder)
             + more_settings
         )
+
+    def forget_sessions(self):
+        self.stop()
+        (self.folder / "mosquitto.db").unlink()
+        self.start()
 
     def command(self):
         return [program("mosquitto"), "-c", self.settings]

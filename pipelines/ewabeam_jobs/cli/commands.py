@@ -60,7 +60,8 @@ Each run takes the new files and appended rows. The folder stays equal to a batc
       -o kafka://localhost:9092/smooth --state state/
   ewabeam stream 'mqtt://localhost/home/+/temp' --key-from-message -o smooth/ --state state/
 
-OUTPUT is a folder, - or a kafka:// URL. Ctrl-C stops the stream; the same command resumes it.""",
+OUTPUT is a folder, -, kafka://HOST/TOPIC or mqtt[s]://HOST/PREFIX.
+Ctrl-C stops the stream; the same command resumes it.""",
         ("SOURCE", "a folder, - for standard input, kafka://HOST/TOPIC or mqtt[s]://HOST/FILTER"),
     ),
     "state": Command(

@@ -1,5 +1,6 @@
 """Events go through a sink of their own, with its own notes and staging folder."""
 
+import json
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -17,6 +18,7 @@ from ewabeam_jobs import console
 from ewabeam_jobs.connectors.addresses import parse_address
 from ewabeam_jobs.connectors.commit import Commit
 from ewabeam_jobs.connectors.files.rejects import RejectsDraft, publish_rejects
+from ewabeam_jobs.connectors.refused import take_refused
 from ewabeam_jobs.connectors.registry import open_sink
 from ewabeam_jobs.connectors.sink import Draft, Sink
 from ewabeam_jobs.formats.layout import Layout
@@ -30,6 +32,13 @@ def open_event_sink(settings: Settings, stop: Stop) -> Sink:
         settings, output=settings.events, format="jsonl", sink_option=settings.events_option
     )
     return open_sink(own, stop) if parse_address(str(own.output)) else _FileSink(own, stop)
+
+
+def publish_events(sink: Sink, notes: Notes) -> None:
+    """Events have no rejects file, so one that the broker refuses is given on standard error."""
+    sink.publish(notes)
+    for refused in map(json.loads, take_refused(notes)):
+        console.say(f"the event {refused['raw'][:1000]} is not sent ({refused['reason']})")
 
 
 def event_notes(folder: Path, saved: Saved, state_id: str) -> Notes:

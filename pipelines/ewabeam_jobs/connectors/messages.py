@@ -12,7 +12,7 @@ from ewabeam_jobs.connectors.source import Poll, Source
 from ewabeam_jobs.formats.json.lines import parse_record
 from ewabeam_jobs.formats.layout import Layout
 from ewabeam_jobs.formats.options import ReadOptions
-from ewabeam_jobs.formats.rows import Rows, as_numbers
+from ewabeam_jobs.formats.rows import Reject, Rows, as_numbers
 from ewabeam_jobs.formats.texts import folded
 from ewabeam_jobs.reading.streams import read_messages, survey_messages
 
@@ -57,6 +57,7 @@ class MessageSource(Source):
         self._layouts = layouts
         self._found: list[Messages] = []
         self._position: Changes = {}
+        self._losses: list[Reject] = []
         self._first = _FirstMessages(layouts.reading)
         self._broker_trouble: str | None = None
 
@@ -71,17 +72,21 @@ class MessageSource(Source):
     def trouble(self, text: str | None) -> None:
         self._broker_trouble = text
 
-    def decoded(self, found: list[Messages], position: Changes) -> Poll:
+    def decoded(
+        self, found: list[Messages], position: Changes, losses: Sequence[Reject] = ()
+    ) -> Poll:
         """Keeps messages and position back until a message shows what the columns are."""
         self._found += found
         self._position |= position
+        self._losses += losses
         if self._found and not self._settle(found):
             return Poll()
-        found, position, self._found, self._position = self._found, self._position, [], {}
-        if not found:
-            return Poll(position=position)
-        layout = self._layouts.layout
-        return Poll(lambda: [rows for some in found for rows in some.pieces(layout)], position)
+        found, polled = self._found, Poll(position=self._position, losses=self._losses)
+        self._found, self._position, self._losses = [], {}, []
+        if found:
+            layout = self._layouts.layout
+            polled.read = lambda: [rows for some in found for rows in some.pieces(layout)]
+        return polled
 
     def _settle(self, new: list[Messages]) -> bool:
         if self._layouts.settled:

@@ -12,6 +12,7 @@ from ewabeam_jobs.connectors.files.sink import FolderSink
 from ewabeam_jobs.connectors.files.source import FolderSource
 from ewabeam_jobs.connectors.kafka.sink import open_kafka_sink
 from ewabeam_jobs.connectors.kafka.source import KafkaSource
+from ewabeam_jobs.connectors.mqtt.sink import MqttSink
 from ewabeam_jobs.connectors.mqtt.source import MqttSource
 from ewabeam_jobs.connectors.sink import Sink
 from ewabeam_jobs.connectors.source import Source, SourceJob
@@ -32,6 +33,7 @@ SINKS: dict[str, Callable[[Settings, Stop], Sink]] = {
     "delta": DeltaSink,
     "stdio": StdoutSink,
     "kafka": open_kafka_sink,
+    "mqtt": MqttSink,
 }
 
 

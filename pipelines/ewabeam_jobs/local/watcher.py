@@ -19,7 +19,13 @@ from ewabeam.state.store import Store
 from ewabeam.watch.journal import Journal
 from ewabeam.watch.table import WatchTable
 from ewabeam_jobs.connectors.commit import unpublished
-from ewabeam_jobs.connectors.events import EventDraft, event_messages, event_notes, open_event_sink
+from ewabeam_jobs.connectors.events import (
+    EventDraft,
+    event_messages,
+    event_notes,
+    open_event_sink,
+    publish_events,
+)
 from ewabeam_jobs.connectors.layouts import Layouts
 from ewabeam_jobs.connectors.source import Source
 from ewabeam_jobs.local.waiting import Waiting
@@ -54,7 +60,7 @@ class Watcher:
 
     def recover(self) -> None:
         self._sink.check(self._notes)
-        self._sink.publish(self._notes)
+        publish_events(self._sink, self._notes)
 
     def polled(self, source: Source, has_rows: bool) -> None:
         """Rows are live if the source had no backlog before them either."""
@@ -101,7 +107,7 @@ class Watcher:
 
     def publish(self) -> None:
         if self._round and self._round.draft.count:
-            self._sink.publish(self._notes)
+            publish_events(self._sink, self._notes)
         self._drop_round()
 
     def close(self) -> None:
