@@ -148,7 +148,7 @@ def test_a_store_that_goes_away_within_a_commit_loses_nothing(s3, bucket, monkey
 
     def upload_and_go_away(*arguments):
         stores.upload(*arguments)
-        s3.stop()
+        s3.kill()
 
     with monkeypatch.context() as patch:
         patch.setattr("ewabeam_jobs.connectors.delta.table.upload", upload_and_go_away)

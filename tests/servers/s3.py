@@ -1,6 +1,7 @@
 import json
 import os
 import uuid
+from pathlib import Path
 
 from pyarrow import fs
 
@@ -58,6 +59,12 @@ class S3(Server):
 
     def ready(self):
         return all(map(accepts, self.ports.values()))
+
+    def kill(self):
+        super().kill()
+        for port in self.ports.values():
+            for socket in Path("/tmp").glob(f"seaweedfs-*-{port}.sock"):
+                socket.unlink()
 
     def client(self):
         """Call it with `settings` in the environment."""
