@@ -10,6 +10,7 @@ from ewabeam_jobs import console
 from ewabeam_jobs.batch_events import batch_watch
 from ewabeam_jobs.connectors.events_place import with_events
 from ewabeam_jobs.connectors.files.handover import batch_state
+from ewabeam_jobs.connectors.files.names import in_source_order
 from ewabeam_jobs.connectors.files.output import Output
 from ewabeam_jobs.connectors.registry import batch_draft
 from ewabeam_jobs.formats.files import find_files
@@ -33,7 +34,7 @@ def run(settings: Settings) -> Summary:
 
 def _run(settings: Settings, every_field: bool) -> Summary:
     output = Output.of(settings.output, settings.format, settings.rejects)
-    files = find_files(settings.inputs)
+    files = in_source_order(find_files(settings.inputs))
     output.check(file.path for file in files)
     settings = with_events(settings, output.path, output.rejects)
     reading = replace(settings.reading, typed_times=output.is_typed)
@@ -48,9 +49,7 @@ def _run(settings: Settings, every_field: bool) -> Summary:
         with output.staged(batch_draft(settings)) as draft:
             if settings.runner == "local":
                 schema = pa.schema([*layout.schema, *stat_fields(options)])
-                fold = FileFold(
-                    files, layout, options, draft, settings.strict, not every_field, watch
-                )
+                fold = FileFold(files, layout, options, draft, settings, not every_field, watch)
                 _, series, summary = fold.into(lambda: draft.writer(schema, options))
             else:
                 from ewabeam_jobs.flink.batch import write

@@ -11,6 +11,7 @@ from ewabeam.core.keys import key_parts
 from ewabeam.decay import DECAY_OPTIONS, Decay
 from ewabeam.options import Options
 from ewabeam_jobs import console
+from ewabeam_jobs.connectors.files.names import in_source_order
 from ewabeam_jobs.connectors.files.output import Output
 from ewabeam_jobs.formats.files import InputFile, find_files
 from ewabeam_jobs.formats.layout import Layout
@@ -34,7 +35,7 @@ def surveyed(
     averages = settings.averages | {"stats": "error"}
     if not averages.keys() & DECAY_OPTIONS:
         averages["beta"] = betas
-    files = find_files(settings.inputs)
+    files = in_source_order(find_files(settings.inputs))
     output.check(file.path for file in files)
     layout = survey(files, settings.reading)
     options = replace(settings, averages=averages).options_for(layout)

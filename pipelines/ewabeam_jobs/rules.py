@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import TypeAlias, TypeVar
 
 import pyarrow as pa
@@ -31,17 +32,21 @@ class LaterFields(Exception):
     """The input has columns, or finer numbers or times, that its layout lacks."""
 
 
-class OutOfOrder(Exception):
+class Again(Exception):
+    """The fold must start again, with sorted rows and with what it has learnt of them."""
+
+
+class OutOfOrder(Again):
     """Rows that were folded as they came turned out to need sorting."""
 
 
 def sorting_if_needed(fold: Callable[[bool], T]) -> T:
     """Most input is in order, so `fold(sort)` is first tried with no sort."""
-    try:
-        return fold(False)
-    except OutOfOrder:
-        pass  # so that the second try does not keep the first one's rows alive
-    return fold(True)
+    sort = False
+    while True:
+        with suppress(Again):
+            return fold(sort)
+        sort = True
 
 
 class Account:

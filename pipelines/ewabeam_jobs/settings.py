@@ -90,6 +90,11 @@ class Settings:
         return self.command != "stream"
 
     @property
+    def duplicates(self) -> str | None:
+        """None leaves rows that several files hold to the rules for repeats."""
+        return str(self.averages["duplicates"]).lower() if "duplicates" in self.averages else None
+
+    @property
     def state_folder(self) -> Path:
         assert self.state
         return Path(self.state).expanduser()

@@ -61,10 +61,29 @@ def test_output_rejects_summary_and_state_are_the_local_ones(runner, request, ca
     monkeypatch.setattr(on_cluster, "BUCKET_BYTES", 30_000)
     write_untidy_files()
     averages = ["--stats", "ewa,std,mean,count", "--beta", "0.9", "--halflife", "10min"]
+    averages += ["--duplicates", "all"]
     said, rejects, series = both(capsys, request.getfixturevalue(runner), "in", *FLAGS, *averages)
     assert Path("runner.csv").read_bytes() == Path("local.csv").read_bytes()
     assert "2,100 rows read" in said and len(rejects.splitlines()) > 20 and len(series) == 9
     assert not [name for name in os.listdir() if name.startswith(".")]
+
+
+@pytest.mark.parametrize("runner", ["on_flink", "on_prism"])
+def test_copies_and_overlaps_count_once(runner, request, capsys, monkeypatch):
+    """Only one key shows the overlap, so the other buckets must learn of it."""
+    monkeypatch.setattr(on_cluster, "BUCKET_BYTES", 3_000)
+    sensors = ["steady" if n % 10 == 0 else f"s{n}" for n in range(150)]
+    rows = [f"{1_700_000_000 + n},{sensor},{n / 7}\n" for n, sensor in enumerate(sensors)]
+    Path("in").mkdir()
+    for name, some in (("a.csv", rows[:100]), ("a.csv.bak", rows[:100]), ("b.csv", rows[50:])):
+        Path("in", name).write_text("ts,sensor,temp\n" + "".join(some))
+    where = request.getfixturevalue(runner)
+    said, _, _ = both(capsys, where, "in", *FLAGS)
+    assert "300 rows read, 150 written" in said and "150 duplicates" in said
+    assert Path("runner.csv").read_bytes() == Path("local.csv").read_bytes()
+    Path("in/b.csv").write_text("ts,sensor,temp\n" + "".join(rows[50:]).replace(",11.0", ",1.0"))
+    assert main(["batch", "in", *FLAGS, "-o", "other.csv", *where]) == 1
+    assert "in/a.csv and in/b.csv have other readings" in capsys.readouterr().err
 
 
 def test_a_folder_is_written_by_the_task_managers(flink, on_flink, capsys):

@@ -229,7 +229,10 @@ GROUPS: dict[str, list[Flag]] = {
         Flag("--against COL", "the column that cov and corr compare with", JOBS),
         Flag("--min-count N", "leave the averages empty until a key has N readings"),
         Flag("--decay-missing", "let a missing reading age the older ones"),
-        Flag("--duplicates all|first", "which rows of one key and time count (default all)"),
+        Flag(
+            "--duplicates first|last|all",
+            "which rows of one key and time count (default: all but those that files repeat)",
+        ),
     ],
 }
 

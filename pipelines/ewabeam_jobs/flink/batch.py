@@ -20,6 +20,7 @@ from ewabeam.options import Options
 from ewabeam_jobs import console
 from ewabeam_jobs.batch_events import BatchWatch
 from ewabeam_jobs.connectors.files.output import Draft
+from ewabeam_jobs.flink.batch_repeats import FoldOnce
 from ewabeam_jobs.flink.batch_steps import (
     REPORTS,
     Job,
@@ -38,7 +39,10 @@ from ewabeam_jobs.formats.layout import Layout
 from ewabeam_jobs.formats.tables import parquet_footer
 from ewabeam_jobs.inference.checks import Checks
 from ewabeam_jobs.reading.pieces import file_kind
-from ewabeam_jobs.rules import LaterFields
+from ewabeam_jobs.repeats.kinship import Kinship
+from ewabeam_jobs.repeats.once import conclude
+from ewabeam_jobs.repeats.whole_files import WholeFiles
+from ewabeam_jobs.rules import LaterFields, sorting_if_needed
 from ewabeam_jobs.settings import Settings
 from ewabeam_jobs.summary import Summary
 
@@ -59,6 +63,8 @@ def write(
     stops_at_later_fields: bool,
     watch: BatchWatch | None,
 ) -> tuple[SeriesTable, Summary]:
+    inputs = WholeFiles(files, layout, settings)
+    files = inputs.files
     with launch(settings.runner, settings.beam_flags) as cluster:
         job = Job(
             layout=layout,
@@ -70,14 +76,22 @@ def write(
             strict=settings.strict,
             zoned_inputs=tuple(map(absolute_file, files if layout.options.timezone else ())),
         )
-        name = f"--job_name=ewabeam-batch-{uuid.uuid4().hex[:12]}"
-        pipeline = beam.Pipeline(options=cluster.options(name))
-        _build(pipeline, job, files, settings)
-        cluster.finish(pipeline)
-    reports = job.load_reports()
-    if stops_at_later_fields and any(r.checks and r.checks.outgrew_layout for r in reports):
-        raise LaterFields
+
+        def run(_: bool) -> list[Report]:
+            name = f"--job_name=ewabeam-batch-{uuid.uuid4().hex[:12]}"
+            pipeline = beam.Pipeline(options=cluster.options(name))
+            _build(pipeline, job, files, settings, inputs.kin)
+            cluster.finish(pipeline)
+            reports = job.load_reports()
+            if stops_at_later_fields and any(r.checks and r.checks.outgrew_layout for r in reports):
+                raise LaterFields
+            if inputs.kin:
+                conclude(inputs.kin, [report.repeats for report in reports if report.repeats])
+            return reports
+
+        reports = sorting_if_needed(run)
     summary = _account(job, reports, draft)
+    inputs.count_copies(summary)
     _assemble(job, [report for report in reports if report.part], draft)
     if watch:
         gather_watched(job, reports, watch)
@@ -101,7 +115,13 @@ def _size_in_memory(files: list[InputFile], layout: Layout) -> int:
     return size
 
 
-def _build(pipeline: beam.Pipeline, job: Job, files: list[InputFile], settings: Settings) -> None:
+def _build(
+    pipeline: beam.Pipeline,
+    job: Job,
+    files: list[InputFile],
+    settings: Settings,
+    kin: Kinship | None,
+) -> None:
     read = (
         pipeline
         | "Files" >> beam.Create(list(enumerate(files)), reshuffle=False)
@@ -110,12 +130,13 @@ def _build(pipeline: beam.Pipeline, job: Job, files: list[InputFile], settings: 
         | "Read" >> beam.ParDo(ReadPieces(job)).with_outputs(REPORTS, main="rows")
     )
     read.rows.element_type = BUCKETED
-    keeps_series = bool(settings.state or settings.metrics)
-    fold = beam.ParDo(FoldBuckets(job.options, gives_final=keeps_series))
-    folded = read.rows | "Fold" >> fold.with_outputs(FINAL, main="rows")
+    final = bool(settings.state or settings.metrics)
+    fold = FoldOnce(job, kin, final) if kin else FoldBuckets(job.options, gives_final=final)
+    folded = read.rows | "Fold" >> beam.ParDo(fold).with_outputs(FINAL, REPORTS, main="rows")
     folded.rows.element_type = Folded
     reports = [
         read[REPORTS],
+        folded[REPORTS],
         folded.rows | "Write" >> beam.ParDo(WriteParts(job)),
         folded[FINAL] | "Save series" >> beam.Map(save_series, job),
     ]

@@ -30,6 +30,7 @@ from ewabeam_jobs.inference.checks import Checks
 from ewabeam_jobs.reading.clock_changes import ClockChanges
 from ewabeam_jobs.reading.pieces import Piece, blocks_of, pieces
 from ewabeam_jobs.reading.reader import read_piece
+from ewabeam_jobs.repeats.once import Outcome
 from ewabeam_jobs.rules import Account
 from ewabeam_jobs.summary import Summary
 from ewabeam_jobs.writing import open_writer
@@ -50,6 +51,7 @@ class Report:
     part: str | None = None
     in_source_order: bool = True  # whether each key's time order was also its source order
     series: str | None = None
+    repeats: Outcome | None = None
     watched: tuple[str, str] | None = None  # the events, and the keys' alert states
 
 
@@ -67,6 +69,11 @@ class Job:
     @property
     def schema(self) -> pa.Schema:
         return pa.schema([*self.layout.schema, *stat_fields(self.options)])
+
+    @property
+    def place_bits(self) -> int:
+        """A row's ORDER is its file's number, and in these low bits its place there."""
+        return 63 - self.files.bit_length()
 
     def new_file(self) -> Path:
         return self.scratch / uuid.uuid4().hex
@@ -94,7 +101,7 @@ def split_file(
     for piece in _small_pieces(file._replace(path=path), job.layout):
         # No piece has more rows than the bytes or lines up to the next one.
         place = piece.start.offset + piece.start.line
-        yield (number << 63 - job.files.bit_length()) + place, (file.path, piece)
+        yield (number << job.place_bits) + place, (file.path, piece)
 
 
 def _small_pieces(file: InputFile, layout: Layout) -> Iterator[Piece]:

@@ -40,7 +40,7 @@ def run(settings: Settings) -> Explored:
     options = replace(options, decays=tuple(decays), stats=("ewa", "error", "mean"))
     axis, unit_nanos = _axis(layout)
     with output.staged() as draft:
-        fold = FileFold(files, layout, options, draft, settings.strict)
+        fold = FileFold(files, layout, options, draft, settings)
         sketches, _, summary = fold.into(
             lambda: nullcontext(Sketches(options, unit_nanos, settings.only))
         )

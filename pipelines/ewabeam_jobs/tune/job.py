@@ -32,7 +32,7 @@ def run(settings: Settings) -> Tuned:
     files, layout, given = surveyed(settings, output, BETAS)
     options = replace(given, decays=tuple(dict.fromkeys(given.decays + baselines(given))))
     with output.staged() as draft:
-        fold = FileFold(files, layout, options, draft, settings.strict)
+        fold = FileFold(files, layout, options, draft, settings)
         sums, _, summary = fold.into(lambda: nullcontext(ErrorSums(options)))
         scores = [Scores.of(sums, options, value, given.decays) for value in options.value]
         if settings.output:

@@ -19,6 +19,7 @@ from ewabeam_jobs.formats.options import ReadOptions
 
 HEAD_BYTES = 1024
 _TAIL_BYTES = 32
+_PACKED = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"BZh")
 _BLOCK_BYTES = 1 << 20
 
 
@@ -29,12 +30,23 @@ def stamp_of(file: InputFile) -> Stamp:
     return Stamp(stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino)
 
 
+def head_of(file: InputFile, options: ReadOptions) -> bytes:
+    """The first bytes, unpacked. Far cheaper than a `Content`, which counts over many files."""
+    path = file.path
+    with blaming(path), open_file(path) if is_url(path) else open(path, "rb", 0) as stream:
+        head = bytes(stream.read(HEAD_BYTES))
+    return Content(file, options).head if head.startswith(_PACKED) else head
+
+
 class Content:
     def __init__(self, file: InputFile, options: ReadOptions) -> None:
         self.file, self._options = file, options
         self.container = container_of(file.path, options)
-        with self._open(0) as stream:
-            self.head: bytes = stream.read(HEAD_BYTES)
+        self.head = self.read(0, HEAD_BYTES)
+
+    def read(self, start: int, size: int) -> bytes:
+        with self._open(start) as stream:
+            return bytes(stream.read(size))
 
     def has_head_of(self, digest: Digest) -> bool:
         head = self.head[: digest.length]
@@ -48,8 +60,7 @@ class Content:
             return False
         if ends_only and self.container.is_plain and self.file.size >= digest.length:
             tail = bytes.fromhex(digest.tail)
-            with self._open(digest.length - len(tail)) as stream:
-                return bool(stream.read(len(tail)) == tail)
+            return self.read(digest.length - len(tail), len(tail)) == tail
         return self.extend(Digest(), digest.length)[:3] == digest[:3]
 
     def extend(self, digest: Digest, end: int | None = None) -> Digest:

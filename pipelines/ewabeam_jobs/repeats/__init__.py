@@ -1,0 +1,1 @@
+"""Rows that several files hold, or several editions of one file, count once."""
