@@ -3,6 +3,7 @@
 import copy
 import os
 import threading
+from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import ExitStack, closing, suppress
 from typing import Annotated, Any, Literal, TypeAlias, TypeVar, Unpack
@@ -23,7 +24,7 @@ from ewabeam.core.columns import (
     unfit_rows,
     with_time,
 )
-from ewabeam.core.keys import coded, key_bytes
+from ewabeam.core.keys import KeyIndex, coded, key_bytes
 from ewabeam.core.ordering import time_order
 from ewabeam.core.series import SeriesTable, Stats, stat_columns
 from ewabeam.core.threads import map_ahead
@@ -184,13 +185,16 @@ class Smoother:
         """Fold each chunk while threads prepare the next. At an unfit or late row, undo it all."""
         series, numbers = self._series, self._series.room_for(len(table))
         before, dropped = series.records.copy(), np.zeros(len(table), np.bool_)
+        indexes = defaultdict[int, KeyIndex](KeyIndex)  # by thread
 
         def prepared(start: int) -> tuple[slice, pa.RecordBatch]:
             chunk, rows = table.slice(start, _CHUNK_ROWS), slice(start, start + _CHUNK_ROWS)
             batch, keys = self._checked(chunk), key_bytes(chunk, series.options.key)
             numbers[:, rows][:, ::_PAGE_WORDS] = 0  # a page's first use is slow
             few = len(series) < _CHUNK_ROWS // 4
-            return rows, batch.append_column(KEY, coded(keys) if few else keys)
+            return rows, batch.append_column(
+                KEY, coded(keys, indexes[threading.get_ident()]) if few else keys
+            )
 
         starts, threads = range(0, len(table), _CHUNK_ROWS), min(max(pa.cpu_count() - 1, 2), 4)
         with suppress(DataError), ExitStack() as undo:

@@ -11,6 +11,7 @@ from ewabeam.errors import DataError
 
 Numbers: TypeAlias = NDArray[Any]
 _NO_EDGES = np.zeros(1, np.int64)
+_STRETCH = 1 << 18
 
 
 def view(buffer: pa.Buffer | None, dtype: DTypeLike, start: int = 0, count: int = -1) -> Numbers:
@@ -56,6 +57,15 @@ def to_arrow(numbers: Numbers, nulls: Numbers | None = None) -> pa.Array:
     data = bits(numbers) if is_bool else pa.py_buffer(np.ascontiguousarray(numbers))
     validity = bits(~nulls) if nulls is not None and nulls.any() else None
     return pa.Array.from_buffers(pa.from_numpy_dtype(numbers.dtype), len(numbers), [validity, data])
+
+
+def floats_to_arrow(floats: Numbers) -> pa.Array:
+    """With null for NaN. Looks at a stretch at a time, so that its mask stays in the cache."""
+    stretches = (floats[start : start + _STRETCH] for start in range(0, len(floats) + 1, _STRETCH))
+    bits = np.concatenate([np.packbits(some == some, bitorder="little") for some in stretches])
+    buffers = [pa.py_buffer(bits), pa.py_buffer(floats)]
+    array = pa.Array.from_buffers(pa.float64(), len(floats), buffers)
+    return array if array.null_count else to_arrow(floats)
 
 
 def binary_parts(array: pa.Array) -> tuple[Numbers, Numbers]:

@@ -95,8 +95,7 @@ class _ValueFold:
             self._latest = latest
         if self._is_angle:
             angles.bearings(self._latest, self._latest)
-            self._vectors = self._room(), self._room()
-            angles.to_vectors(self._series, *self._vectors)
+            self._vectors = angles.to_vectors(self._series)
         if against := self._options.against:
             pairs = read_only(self._readings + 0.0 * self._rows.inputs[against])
             self._pair_elapsed = self._clock("pair clock", pairs)
@@ -129,21 +128,23 @@ class _ValueFold:
         # Under hold a stretch weighs what the past loses in it, and an empty one ages the past.
         weights = read_only(rates[1]) if options.hold else self._weights
         ages = options.hold or (options.decay_missing and not decay.halflife_nanos)
-        needs_moves = {"var", "std", "zscore", "error", "drift"} & set(options.stats)
-        moves = empty((3, len(slots) if needs_moves else 0), np.float64)
+        moves = empty((len(slots) if "drift" in options.stats else 0, 2), np.float64)
+        ewas, errors = self._out("ewa", decay), self._wanted("error", decay)
 
         def average(xs: Numbers, at: int, out: Numbers, corrected: bool = corrected) -> None:
-            averages.average(slots, xs, weights, *rates, floats, at, corrected, ages, out, moves)
+            given = slots, xs, weights, *rates, floats, at, corrected, ages
+            averages.average(*given, out, errors, moves)
 
-        if at := self._at("raw", decay):
+        if at := self._at("raw", decay):  # first, since it leaves its own errors and moves
             average(self._readings, at, self._out("raw", decay), corrected=False)
-        ewas = self._out("ewa", decay)
-        if (unheld := self._average("ewa", decay, average, ewas)) is not None:
-            self._errors(decay, ewas, moves)
-            self._fill_unheld(ewas, unheld)
         if at := self._at("variance", decay):
+            given = slots, self._readings, weights, *rates, floats, self._at("ewa", decay)
             outs = (self._wanted(stat, decay) for stat in ("var", "std", "zscore"))
-            spreads.variance(slots, self._readings, moves, floats, at, *outs)
+            spreads.average_and_variance(*given, corrected, ages, ewas, errors, moves, at, *outs)
+        elif (unheld := self._average("ewa", decay, average, ewas)) is not None:
+            if len(errors) and (options.hold or self._is_angle):
+                self._errors(decay, ewas, errors)
+            self._fill_unheld(ewas, unheld)
         if at := self._at("drift", decay):
             out = self._out("drift", decay)
             spreads.drift(slots, self._readings, moves, ewas, mean, floats, at, out)
@@ -187,18 +188,16 @@ class _ValueFold:
         if self._options.hold and unheld is not None and (empties := nans(unheld)) is not None:
             np.copyto(out, self._latest, where=empties)
 
-    def _errors(self, decay: Decay, ewas: Numbers, moves: Numbers) -> None:
-        if not len(errors := self._wanted("error", decay)):
-            return
-        before = ewas if self._options.hold else moves[0]  # a held reading has no weight yet
+    def _errors(self, decay: Decay, ewas: Numbers, errors: Numbers) -> None:
+        """Those of held readings and of angles, which are not the numbers that were averaged."""
+        before = ewas  # a held reading has no weight yet
         if at := self._at("before", decay):
-            earlier.prior(self._slots, _NO_TIMES, ewas, self._words, at, before)
+            earlier.prior(self._slots, _NO_TIMES, ewas, self._words, at, before := self._room())
         if self._is_angle:
             angles.turns(before, self._readings, errors)
         else:
             np.subtract(self._readings + 0.0, before, out=errors)
-            if self._options.hold:
-                errors[np.isinf(self._readings)] = np.nan
+            errors[np.isinf(self._readings)] = np.nan
 
     def _clock(self, part: str, readings: Numbers) -> Numbers:
         """Each row's nanoseconds since the last of `readings`, if the record has this part."""

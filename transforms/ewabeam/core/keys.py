@@ -107,17 +107,16 @@ def buckets_of(keys: pa.Array, buckets: int) -> Numbers:
     return _per_key(keys, bucket)
 
 
-def coded(keys: pa.Array) -> pa.Array:
-    """`keys` dictionary-encoded, by an index of their own, so that threads can share the work."""
+def coded(keys: pa.Array, index: "KeyIndex") -> pa.Array:
+    """`keys` dictionary-encoded. With an `index` each, threads can share the work."""
     if pa.types.is_dictionary(keys.type):
         return keys
-    index = KeyIndex()
     return pa.DictionaryArray.from_arrays(to_arrow(index.slots(keys)), index.keys(), safe=False)
 
 
 def coded_text(texts: pa.Array) -> pa.DictionaryArray:
     """Like Arrow's `dictionary_encode`, in half its time, for text with no null."""
-    codes = coded(texts)
+    codes = coded(texts, KeyIndex())
     distinct = codes.dictionary.view(pa.large_string()).cast(texts.type)
     return pa.DictionaryArray.from_arrays(codes.indices, distinct, safe=False)
 

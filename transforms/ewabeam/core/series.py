@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from ewabeam.core import kernel
-from ewabeam.core.arrays import Numbers, empty, from_bytes, nans, to_arrow, to_numpy
+from ewabeam.core.arrays import Numbers, empty, floats_to_arrow, from_bytes, to_arrow, to_numpy
 from ewabeam.core.carrying import carry_over
 from ewabeam.core.columns import NEVER, late_column, readings, time_column
 from ewabeam.core.fold import Rows, fold_rows
@@ -67,7 +67,7 @@ def stat_columns(options: Options, stats: Stats) -> list[pa.Array]:
             continue
         if stats.late is not None:
             numbers[stats.late] = np.nan
-        columns.append(to_arrow(numbers, nans(numbers)))
+        columns.append(floats_to_arrow(numbers))
     return columns
 
 

@@ -10,6 +10,8 @@ from ewabeam.core.instructions import words_at
 from ewabeam.core.stats.means import add_to_mean
 from ewabeam.core.stats.steps import LARGEST, between, of_row, part_of
 
+UNWEIGHTED = -1.0  # in place of the weight of a reading that has none of its own
+
 
 @step
 def shares(weight: float, beta: float, alpha: float, corrected: bool) -> tuple[float, float, float]:
@@ -47,6 +49,35 @@ def blend(ewa: float, x: float, keep: float, gain: float) -> float:
     return between(ewa + gain * error if gain <= 0.5 else x - keep * error, ewa, x)
 
 
+@step
+def add_to_average(
+    part: Numbers,
+    x: float,
+    weight: float,
+    beta: float,
+    alpha: float,
+    corrected: bool,
+    decay_missing: bool,
+) -> tuple[float, float, float]:
+    """Its part is the average, which may be NaN while there is none, and its weight.
+
+    Gives the average before a reading, the past's share of the new one, and the reading's.
+    """
+    if not math.isfinite(x):
+        if decay_missing and 0.0 <= alpha <= 1.0:
+            part[1] *= beta
+        return math.nan, 1.0, 0.0
+    before = part[0]
+    if weight == UNWEIGHTED:
+        keep, gain, part[1] = shares(part[1], beta, alpha, corrected)
+    else:
+        keep, gain, part[1] = weighted_shares(part[1], beta, weight)
+        if gain == 0.0:
+            return before, keep, gain
+    part[0] = blend(before, x, keep, gain)
+    return before, keep, gain
+
+
 @kernel
 def average(
     slots: Numbers,
@@ -59,29 +90,20 @@ def average(
     corrected: bool,
     decay_missing: bool,
     ewas: Numbers,
+    errors: Numbers,
     moves: Numbers,
 ) -> None:
-    """Its part is the average, which may be NaN while there is none, and its weight.
-
-    If `moves` has room, it gets each reading's average before, the past's share and its own.
-    """
+    """`errors` and `moves`, which are the two shares of each row, are not wanted if empty."""
     for row in range(len(slots)):
         part, x = part_of(records, slots, row, at, 2), readings[row] + 0.0
+        weight = weights[row] if len(weights) else UNWEIGHTED
         beta, alpha = of_row(betas, row), of_row(alphas, row)
-        before, keep, gain = math.nan, 1.0, 0.0
-        if math.isfinite(x) and len(weights):
-            before = part[0]
-            keep, gain, part[1] = weighted_shares(part[1], beta, weights[row])
-            part[0] = blend(before, x, keep, gain) if gain > 0.0 else before
-        elif math.isfinite(x):
-            before = part[0]
-            keep, gain, part[1] = shares(part[1], beta, alpha, corrected)
-            part[0] = blend(before, x, keep, gain)
-        elif decay_missing and 0.0 <= alpha <= 1.0:
-            part[1] *= beta
+        before, keep, gain = add_to_average(part, x, weight, beta, alpha, corrected, decay_missing)
         ewas[row] = part[0]
-        if moves.shape[1]:
-            moves[0, row], moves[1, row], moves[2, row] = before, keep, gain
+        if len(errors):
+            errors[row] = x - before
+        if len(moves):
+            moves[row, 0], moves[row, 1] = keep, gain
 
 
 @kernel

@@ -4,8 +4,9 @@ import math
 
 from ewabeam.core.arrays import Numbers
 from ewabeam.core.compiling import kernel, step
-from ewabeam.core.stats.averages import blend
-from ewabeam.core.stats.steps import GROW, HUGE, SHRINK, part_of
+from ewabeam.core.instructions import words_at
+from ewabeam.core.stats.averages import UNWEIGHTED, add_to_average, blend
+from ewabeam.core.stats.steps import GROW, HUGE, SHRINK, of_row, part_of
 
 _HUGE_ERROR = 2.0**490  # squares of errors past this are kept scaled by SHRINK squared
 
@@ -39,21 +40,36 @@ def _deviation(spread: float, unbias: float) -> float:
 
 
 @kernel
-def variance(
+def average_and_variance(
     slots: Numbers,
     readings: Numbers,
-    moves: Numbers,
+    weights: Numbers,
+    betas: Numbers,
+    alphas: Numbers,
     records: Numbers,
+    ewa_at: int,
+    corrected: bool,
+    decay_missing: bool,
+    ewas: Numbers,
+    errors: Numbers,
+    moves: Numbers,
     at: int,
     variances: Numbers,
     deviations: Numbers,
     zscores: Numbers,
 ) -> None:
-    """Its part is S and U. `moves` are the average's, and an empty output is not wanted."""
-    befores, keeps, gains = moves[0], moves[1], moves[2]
+    """`average` with the variance, whose part is S and U. Each works while the other waits."""
     for row in range(len(slots)):
-        part, x = part_of(records, slots, row, at, 2), readings[row] + 0.0
-        before, keep, gain = befores[row], keeps[row], gains[row]
+        ewa, x = part_of(records, slots, row, ewa_at, at + 2 - ewa_at), readings[row] + 0.0
+        part = words_at(records, slots[row] * records.shape[1] + at)
+        weight = weights[row] if len(weights) else UNWEIGHTED
+        beta, alpha = of_row(betas, row), of_row(alphas, row)
+        before, keep, gain = add_to_average(ewa, x, weight, beta, alpha, corrected, decay_missing)
+        ewas[row] = ewa[0]
+        if len(errors):
+            errors[row] = x - before
+        if len(moves):
+            moves[row, 0], moves[row, 1] = keep, gain
         if len(zscores):
             deviation = _deviation(part[0], part[1])
             zscores[row] = (x - before) / deviation if deviation > 0.0 else math.nan
@@ -78,14 +94,13 @@ def drift(
     out: Numbers,
 ) -> None:
     """Its part is the count, mean and S of all readings alike, and q, the sum of squared shares."""
-    keeps, gains = moves[1], moves[2]
     for row in range(len(slots)):
         part, x = part_of(records, slots, row, at, 4), readings[row] + 0.0
         if math.isfinite(x):
             gain = 1.0 / (part[0] + 1.0)
             part[2] = _spread(part[2], part[1], x, part[0] * gain, gain)
             part[0], part[1] = part[0] + 1.0, blend(part[1], x, part[0] * gain, gain)
-            part[3] = keeps[row] * keeps[row] * part[3] + gains[row] * gains[row]
+            part[3] = moves[row, 0] * moves[row, 0] * part[3] + moves[row, 1] * moves[row, 1]
         deviation = _deviation(part[2], (part[0] - 1.0) / part[0]) if part[2] else 0.0
         half_gap = 0.5 * ewas[row] - 0.5 * means[row]
         out[row] = half_gap / (0.5 * deviation * math.sqrt(part[3])) if deviation else math.nan
