@@ -1,5 +1,6 @@
 """A connection to an MQTT broker, and what its failures mean. The source and the sink share it."""
 
+import socket
 import ssl
 import sys
 from collections.abc import Callable, Mapping
@@ -59,6 +60,7 @@ class Connection:
         client.on_connect_fail = self._on_connect_fail
         client.on_disconnect = self._on_disconnect
         client.on_log = self._on_log
+        client.on_socket_open = _send_at_once
         client.reconnect_delay_set(1, 4)
 
     def start(self) -> None:
@@ -156,3 +158,8 @@ class Connection:
             "it hangs up before it answers; if that port takes no TLS, write mqtt://, and if it "
             f"wants a client certificate, give {self._flag} certfile=FILE and keyfile=FILE"
         )
+
+
+def _send_at_once(_: Any, __: Any, link: socket.socket) -> None:
+    """Else TCP holds a small packet back until the one before it is acknowledged."""
+    link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
