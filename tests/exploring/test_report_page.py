@@ -324,6 +324,53 @@ def test_keys_names_and_rejects_stay_text(browser, show):
     assert browser.title == "in.csv · ewabeam report"
 
 
+def test_rules_are_drawn_with_the_events_of_a_batch_job(browser, show, tmp_path):
+    frame = pd.read_csv(SENSORS).rename(columns={"temp": "<i>t</i>"})
+    is_out = (frame.sensor == "boiler") & frame.ts.between("2025-03-01T05", "2025-03-01T08")
+    frame = frame[~is_out & ((frame.sensor != "roof") | (frame.ts < "2025-03-01T20"))]
+    flags = "--key sensor --value <i>t</i> --stats ewa,zscore --silent 1h"
+    flags = f"{flags} --alert <i>t</i>_ewa=:62 --alert <i>t</i>_zscore=-3:3".split()
+    show(frame, *flags)
+    assert main(["batch", tmp_path / "in.csv", "-o", tmp_path / "out", *flags]) == 0
+    events = pd.DataFrame(map(json.loads, (tmp_path / "out.events.jsonl").read_text().splitlines()))
+    events["time"] = events.time.str.replace("T", " ").str[:-1]
+    events["key"] = events.key.str["sensor"]
+    assert set(events.event) == {"raised", "cleared", "silent", "resumed"}
+    assert find(browser, "#totals").text.endswith(f" {len(events)} events")
+
+    def spans():
+        paths = browser.execute_script(f"return {MAIN}.layout.shapes.map((s) => s.path ?? '')")
+        return dict(re.findall(r"M([^,]+),0L.*?L([^,]+),1", "".join(paths).replace("_", " ")))
+
+    for key in ("roof", "cellar", "boiler"):
+        find(browser, "#filter").send_keys(Keys.ESCAPE, key, Keys.ENTER)
+        own = events[events.key == key].astype(object).fillna("")
+        cells = np.reshape(texts(browser, "#events td"), (-1, 4)).tolist()
+        listed = [[*words, value and float(value)] for *words, value in cells]
+        assert listed == own[["event", "time", "column", "value"]].values.tolist()
+        assert texts(browser, "#list span + span") == [str(len(own))]
+        assert set(spans()) == set(own[own.event.isin(["raised", "silent"])].time)
+
+    assert spans()["2025-03-01 05:55:00"] == "2025-03-01 08:00:00"
+    raised = own[own.event == "raised"].groupby("column").value
+    # Firefox's driver may change a number's last digit.
+    raised = {column: pytest.approx(list(values), rel=1e-14) for column, values in raised}
+    lines = drawn(browser, "main-chart")
+    assert (lines["limit"], lines["raised"]) == ([62, 62], raised["<i>t</i>_ewa"])
+    below = "document.querySelector('#stat-charts .chart').data"
+    stat, *more = wait_for(browser, f"{below}[0].y.includes(null) && {below}.map((t) => t.y)")
+    assert more[:3] == [[-3, -3], [3, 3], raised["<i>t</i>_zscore"]]
+    scores = pd.read_parquet(tmp_path / "out").query("sensor == 'boiler'")["<i>t</i>_zscore"]
+    np.testing.assert_allclose([y for y in stat if y is not None], scores.dropna(), rtol=1e-3)
+    assert texts(browser, "i") == []
+
+    find(browser, "#events tbody tr:nth-child(3) button").send_keys(Keys.ENTER)
+    kind, time, column, value = cells[2]
+    wait_for(browser, "!document.getElementById('readout').hidden")
+    assert readout(browser) == f"{time} {column} {kind} at {value}"
+    assert find(browser, "#zoom-out").get_attribute("aria-disabled") == "false"
+
+
 def test_a_long_series_shows_its_spike_in_the_band(browser, show):
     x = np.random.default_rng(0).normal(0, 1, 200_000).round(2)
     x[123_456] = 50

@@ -17,6 +17,7 @@ RESUMING = ("etl", "stream")
 JOBS = ("batch", *RESUMING)
 FOLDING = (*JOBS, "report", "tune")
 EVERY = (*FOLDING, "state")
+_DRAWN = (*JOBS, "report")
 _STREAM = ("stream",)
 
 Parse = Callable[[str, str], Any]  # takes the text and the flag, which its errors name
@@ -129,10 +130,12 @@ GROUPS: dict[str, list[Flag]] = {
     ],
     "watching": [
         Flag(
-            "--alert COL=MIN:MAX ...", "send an event when a value or stat leaves this range", JOBS
+            "--alert COL=MIN:MAX ...",
+            "an event when a value or stat leaves this range",
+            _DRAWN,
         ),
-        Flag("--alert-after N", "only N rows in a row raise or clear an alert (default 1)", JOBS),
-        Flag("--silent TIME", "send an event when a key has had no reading for this long", JOBS),
+        Flag("--alert-after N", "it takes N rows in a row to raise or clear (default 1)", _DRAWN),
+        Flag("--silent TIME", "an event when a key has had no reading for this long", _DRAWN),
         Flag(
             "--events DEST",
             "a JSON Lines file (default: beside the output), kafka:// or mqtt://",
@@ -206,7 +209,7 @@ GROUPS: dict[str, list[Flag]] = {
         Flag(
             "--alpha-column COL ...",
             "a column with each row's own learning rate",
-            (*JOBS, "report"),
+            _DRAWN,
         ),
     ],
     "kinds of sensor": [
@@ -217,16 +220,15 @@ GROUPS: dict[str, list[Flag]] = {
         Flag(
             "--stale TIME",
             "leave the averages empty once the last reading is older than this",
-            (*JOBS, "report"),
+            _DRAWN,
         ),
     ],
     "averages": [
         Flag("--stats A,B,... ...", f"any of {', '.join(STATS)} (default ewa,mean,count)", JOBS),
-        Flag(
-            "--start HOW", "corrected (default), first, or an initial estimate", (*JOBS, "report")
-        ),
-        Flag("--window N", "the number of readings in sma", JOBS),
-        Flag("--against COL", "the column that cov and corr compare with", JOBS),
+        Flag("--stats A,B,... ...", "the stats that --alert may name, as in batch", ("report",)),
+        Flag("--start HOW", "corrected (default), first, or an initial estimate", _DRAWN),
+        Flag("--window N", "the number of readings in sma", _DRAWN),
+        Flag("--against COL", "the column that cov and corr compare with", _DRAWN),
         Flag("--min-count N", "leave the averages empty until a key has N readings"),
         Flag("--decay-missing", "let a missing reading age the older ones"),
         Flag(

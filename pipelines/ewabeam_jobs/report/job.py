@@ -10,9 +10,11 @@ from typing import Any
 import orjson
 
 from ewabeam import __version__
+from ewabeam.combinations import STAT_OPTIONS
 from ewabeam.decay import Decay
 from ewabeam.durations import UNIT_NANOS
 from ewabeam.errors import UsageError
+from ewabeam.watch.rules import WatchRules
 from ewabeam_jobs import console
 from ewabeam_jobs.connectors.files.output import Output
 from ewabeam_jobs.decay_trials import Explored, flag_of, memory_of, surveyed
@@ -23,6 +25,7 @@ from ewabeam_jobs.local.file_fold import FileFold
 from ewabeam_jobs.report.page import page
 from ewabeam_jobs.report.pictures import Pictures, clipped
 from ewabeam_jobs.report.sketches import Sketches
+from ewabeam_jobs.report.trial import Trial
 from ewabeam_jobs.settings import Settings
 
 BETAS = (0.5, 0.9, 0.98)
@@ -33,19 +36,27 @@ SHOWN_REJECTS = 200
 
 def run(settings: Settings) -> Explored:
     output = _output(settings.output or "ewabeam-report.html", settings.rejects)
-    files, layout, options = surveyed(settings, output, BETAS)
+    files, layout, options = surveyed(_for_drawing(settings), output, BETAS)
     if len(options.decays) > MOST_DECAYS:
         raise UsageError(f"a report draws at most {MOST_DECAYS} decays; ewabeam tune takes more")
     decays = sorted(options.decays, key=lambda decay: (decay.halflife_nanos, decay.beta))
     options = replace(options, decays=tuple(decays), stats=("ewa", "error", "mean"))
     axis, unit_nanos = _axis(layout)
+    watched = settings.options_for(layout) if settings.watch else None
+
+    def target() -> Sketches | Trial:
+        sketches = Sketches(options, unit_nanos, settings.only)
+        return Trial(sketches, settings.watch, watched) if watched else sketches
+
     with output.staged() as draft:
         fold = FileFold(files, layout, options, draft, settings)
-        sketches, _, summary = fold.into(
-            lambda: nullcontext(Sketches(options, unit_nanos, settings.only))
-        )
+        filled, _, summary = fold.into(lambda: nullcontext(target()))
+        sketches, trial = (filled.sketches, filled) if isinstance(filled, Trial) else (filled, None)
+        if trial:
+            trial.finish()
+            summary.events, summary.events_place = trial.total, str(output.path or "the page")
         sketches.check_only()
-        pictures = Pictures(sketches, MOST_SERIES)
+        pictures = Pictures(sketches, MOST_SERIES, trial)
         facts = {
             "version": __version__,
             "title": _title(files),
@@ -67,6 +78,12 @@ def run(settings: Settings) -> Explored:
     if output.path:
         console.note(f"open {output.path.as_uri()}")
     return Explored(**asdict(summary))
+
+
+def _for_drawing(settings: Settings) -> Settings:
+    """Without the rules and their stats, which have a fold of their own."""
+    averages = {name: x for name, x in settings.averages.items() if name not in STAT_OPTIONS}
+    return replace(settings, averages=averages, watch=WatchRules())
 
 
 def _output(name: str, rejects: str | None) -> Output:

@@ -92,7 +92,7 @@ function markLayer(scene) {
 }
 
 // From the back to the front.
-const LAYERS = [outagesLayer, readingsLayer, averagesLayer, surprisesLayer, markLayer];
+const LAYERS = [outagesLayer, readingsLayer, averagesLayer, rulesLayer, surprisesLayer, markLayer];
 
 // The largest of n misses of normal noise is about √(π ln n) times their mean, and gets no ring.
 function ringedOf({ surprises, count }) {

@@ -1,14 +1,18 @@
 // The list of series and the table of surprises, from which the user chooses what to see.
 
 const LISTED_SERIES = 200;
-const MOST_BY_NAME = 30; // more series than this are listed by their largest surprise
+const MOST_BY_NAME = 30; // more series than this are listed by their events, or largest surprise
 const LISTED_SURPRISES = 10;
+
+const byEvents = (series) => series.toSorted((a, b) => b.eventCount - a.eventCount);
 
 class SeriesList {
   constructor(report, choose) {
     Object.assign(this, { report, choose });
     const byName = (a, b) => a.name.localeCompare(b.name, "en", { numeric: true });
-    this.all = report.series.length > MOST_BY_NAME ? report.series : report.series.toSorted(byName);
+    const ranked = report.rules ? byEvents(report.series) : report.series;
+    this.all = ranked.length > MOST_BY_NAME ? ranked : ranked.toSorted(byName);
+    byId("list-measure").textContent = report.rules ? "events" : "top surprise";
     byId("chooser").hidden = report.total === 1;
     byId("key-name").textContent = report.keyName || "column";
     byId("filter").oninput = () => this.fill();
@@ -21,19 +25,20 @@ class SeriesList {
   }
 
   fill() {
-    const { wanted, report: { total, series } } = this;
+    const { wanted, report: { total, series, rules } } = this;
     const isExact = (one) => one.name.toLowerCase() === wanted;
     const found = this.all.filter((one) => one.name.toLowerCase().includes(wanted));
     this.listed = found.sort((a, b) => isExact(b) - isExact(a)).slice(0, LISTED_SERIES);
     this.buttons = this.listed.map((one) => {
-      const top = one.count ? timesUsual(one.surprises[0]?.ratio) : "all missing";
+      const measure = rules ? whole(one.eventCount) : timesUsual(one.surprises[0]?.ratio);
+      const top = one.count ? measure : "all missing";
       return make("button", { onclick: () => this.choose(one) }, nameElement(one.name), make("span", {}, top));
     });
     byId("list").replaceChildren(...this.buttons);
     byId("list-note").textContent = [
       found.length ? "" : "No series has that name.",
       found.length > LISTED_SERIES ? `Type to find any of ${whole(found.length - LISTED_SERIES)} more.` : "",
-      total > series.length ? `This file holds the ${whole(series.length)} most surprising; --only KEY draws any other.` : "",
+      total > series.length ? `This file holds the ${whole(series.length)} most ${rules ? "eventful" : "surprising"}; --only KEY draws any other.` : "",
     ].join(" ").trim();
     this.show(this.chosen);
   }

@@ -8,11 +8,14 @@ function unpack(id) {
 }
 
 function prepare(report) {
+  report.rules?.alerts.forEach((alert, place) => (alert.place = place));
   for (const series of report.series) {
     series.title = report.keyName ? `${series.key} · ${series.column}` : series.column;
     series.name = report.keyName && report.columns === 1 ? series.key : series.title;
     series.surprises = series.surprises.map(([time, reading, before]) =>
       ({ series, time, reading, before, ratio: Math.abs(reading - before) / series.usualMiss }));
+    series.events = (series.events ?? []).map(([kind, time, place, value]) =>
+      ({ kind, time, alert: report.rules.alerts[place], value }));
   }
   return report;
 }
@@ -31,7 +34,7 @@ class Page {
     showRejects(this.report);
     byId("waiting").hidden = true;
     byId("report").hidden = false;
-    await this.show(this.report.series[0]);
+    await this.show(this.report.rules ? byEvents(this.report.series)[0] : this.report.series[0]);
     this.surprises.fill(this.report.total === 1);
 
     matchMedia("(prefers-color-scheme: dark)").onchange = () => this.repaint();
@@ -52,6 +55,11 @@ class Page {
     byId("plot").scrollIntoView({ block: "nearest" });
   }
 
+  chooseEvent(event) {
+    this.timeline.showEvent(event);
+    byId("plot").scrollIntoView({ block: "nearest" });
+  }
+
   show(series, marked) {
     this.series = series;
     const missing = series.missing ? `, ${whole(series.missing)} missing` : "";
@@ -63,6 +71,7 @@ class Page {
     this.list.show(series);
     this.surprises.show(series, marked);
     this.decays.showBest(series);
+    showEvents(this.report, series, (event) => this.chooseEvent(event));
     return series.count && Promise.all([this.timeline.show(series, marked), this.decays.show(series)]);
   }
 
@@ -83,11 +92,12 @@ const bandNote = (report, series) =>
   `Each step of the band holds ${whole(series.stride)} readings, and the averages are shown as they stood at its end.` +
   (report.total > 1 && report.keyName ? " --only KEY draws one key more finely." : "");
 
-function showHeader({ title, rows, total, allMissing, rejected, layout, version }) {
+function showHeader({ title, rows, total, allMissing, rejected, rules, layout, version }) {
   const series = `${whole(total)} series${allMissing ? ` (${whole(allMissing)} all missing)` : ""}`;
   document.title = `${title} · ewabeam report`;
   byId("title").textContent = title;
-  byId("totals").textContent = `${counted(rows, "row")} · ${series} · ${counted(rejected, "reject")}`;
+  const events = rules ? ` · ${counted(rules.events, "event")}` : "";
+  byId("totals").textContent = `${counted(rows, "row")} · ${series} · ${counted(rejected, "reject")}${events}`;
   byId("layout").textContent = layout;
   byId("footer").textContent = `Made by ewabeam ${version}. Drawn with Plotly.`;
 }

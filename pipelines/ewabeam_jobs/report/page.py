@@ -14,7 +14,7 @@ from ewabeam_jobs.report.pictures import Pictures
 
 MAX_BYTES = 9_500_000
 _CELLS = 200_000  # about what fits; their cost depends on how many digits the readings need
-_SCRIPTS = ("text", "charts", "layers", "readout", "timeline", "decays", "lists", "page")
+_SCRIPTS = ("text", "charts", "rules", "layers", "readout", "timeline", "decays", "lists", "page")
 
 
 def page(facts: dict[str, Any], pictures: Pictures) -> bytes:

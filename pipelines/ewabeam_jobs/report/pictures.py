@@ -10,11 +10,13 @@ from ewabeam.core.arrays import Numbers, to_arrow
 from ewabeam.core.columns import readings
 from ewabeam.core.series import SeriesTable
 from ewabeam.decay import Decay, parse_decay
+from ewabeam.durations import UNIT_NANOS
 from ewabeam.errors import DataError
 from ewabeam.options import Options
 from ewabeam_jobs.decay_trials import flag_of
 from ewabeam_jobs.report import findings, summaries
 from ewabeam_jobs.report.sketches import FEWEST_CELLS, Sketch, Sketches
+from ewabeam_jobs.report.trial import Trial
 
 FEATURED = 30  # so many of the most surprising series get finer pictures
 _FEATURED_SHARE = 0.2
@@ -31,9 +33,9 @@ class _Series(NamedTuple):
 
 
 class Pictures:
-    def __init__(self, sketches: Sketches, most: int) -> None:
-        """Of the `most` series with the largest surprises, in that order."""
-        self._sketches = sketches
+    def __init__(self, sketches: Sketches, most: int, trial: Trial | None = None) -> None:
+        """Of the `most` series with the largest surprises, or the most events, in that order."""
+        self._sketches, self._trial = sketches, trial
         judge = sketches.options.decays[sketches.judge]
         # The raw average has no meaning under a decay by time.
         self.start_decay = judge if judge.beta else parse_decay("beta", 0.9)
@@ -43,8 +45,11 @@ class Pictures:
         self._all_missing = int((scores == _ALL_MISSING).sum())
         if self.total == self._all_missing:
             raise DataError("every reading is missing, so there is nothing to draw")
-        ranked = np.argsort(-scores, axis=None, kind="stable")[: min(self.total, most)]
-        columns, slots = np.unravel_index(ranked, scores.shape)
+        ranked = np.argsort(-scores, axis=None, kind="stable")[: self.total]
+        if trial:
+            events = np.array([trial.counts_of(sketch) for sketch in sketches.columns])
+            ranked = ranked[np.argsort(-events.ravel()[ranked], kind="stable")]
+        columns, slots = np.unravel_index(ranked[:most], scores.shape)
         places = [
             (sketches.columns[column], slot, float(usual[column, slot]))
             for column, slot in zip(columns, slots.tolist(), strict=True)
@@ -55,7 +60,8 @@ class Pictures:
 
     def overall(self) -> dict[str, Any]:
         """What holds for all series, those with no room on the page too."""
-        return {"allMissing": self._all_missing, "best": self._best_flags()}
+        rules = self._trial and _rules(self._trial)
+        return {"allMissing": self._all_missing, "best": self._best_flags(), "rules": rules}
 
     def _best_flags(self) -> dict[str, str]:
         """The decay with the least error over all keys, for each column that has one."""
@@ -79,18 +85,19 @@ class Pictures:
 
     def _picture(self, series: _Series, room: int, featured: bool) -> dict[str, Any]:
         sketch, slot, usual_miss, start = series
-        count, missing, compared, shift = sketch.counts[slot].tolist()
+        count, missing, compared, _ = sketch.counts[slot].tolist()
         listed = {
             "key": clipped(self._sketches.key(slot)),
             "column": clipped(sketch.value),
             "count": count,
             "missing": missing,
         }
+        if self._trial:
+            listed |= _watched(self._trial, sketch, slot, room)
         if not count:
             return listed | {"surprises": []}
         figures = sketch.figures[slot]
-        cells, stride = _merged(sketch.cells[slot, : ((count - 1) >> shift) + 1], 1 << shift, room)
-        edges = cells.T[summaries.LOW + (stride == 1) : summaries.LINES]
+        cells, stride, edges = _cells(sketch, slot, room)
         digits = _digits(edges[0])
         head = sketch.heads[slot, : min(count, room)].T
         kept = sketch.surprises[slot]
@@ -124,6 +131,38 @@ def clipped(text: str, length: int = 300) -> str:
         text = f"{text[: length // 2]}…{text[-length // 2 :]}"
     # A file's name need not be valid Unicode.
     return text.encode(errors="backslashreplace").decode()
+
+
+def _rules(trial: Trial) -> dict[str, Any]:
+    alerts = [
+        alert._asdict()
+        | {"column": clipped(alert.column), "of": clipped(series.value), "hasChart": bool(own)}
+        for alert, series, own in trial.watched
+    ]
+    silent = trial.rules.silent and trial.rules.silent / UNIT_NANOS["ms"]
+    return {"alerts": alerts, "after": trial.rules.after, "silent": silent, "events": trial.total}
+
+
+def _watched(trial: Trial, sketch: Sketch, slot: int, room: int) -> dict[str, Any]:
+    """A series' events, and by the alert's place each watched stat that needs its own chart."""
+    stats = {}
+    for place in trial.rules_of(sketch):
+        if (own := trial.watched[place].own) and own.readings()[slot]:
+            cells, _, edges = _cells(own, slot, room)
+            stats[str(place)] = {
+                "times": cells[:, summaries.LAST_TIME].copy(),
+                "cells": _rounded(edges, _digits(edges[0])),
+                "outages": [cell for cell, *_ in findings.outages(cells)],
+            }
+    events = [tuple(event) for event in trial.events_of(sketch, slot)[:room]]
+    return {"events": events, "eventCount": int(trial.counts_of(sketch, slot)), "stats": stats}
+
+
+def _cells(sketch: Sketch, slot: int, room: int) -> tuple[Numbers, int, Numbers]:
+    """At most `room` cells, the readings in each, and those readings or their bounds."""
+    count, shift = sketch.counts[slot, [summaries.READINGS, summaries.SHIFT]].tolist()
+    cells, stride = _merged(sketch.cells[slot, : ((count - 1) >> shift) + 1], 1 << shift, room)
+    return cells, stride, cells.T[summaries.LOW + (stride == 1) : summaries.LINES]
 
 
 def _scores(sketch: Sketch, usual_misses: Numbers) -> Numbers:

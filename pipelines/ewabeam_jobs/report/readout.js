@@ -3,18 +3,20 @@
 
 const SNAP_PIXELS = 12;
 
-function cellStop({ report, series }, cell) {
-  const averages = averagesOf(report, series).map(({ name, values, shade }) =>
+function cellStop(scene, cell) {
+  const { report, series } = scene;
+  const rows = averagesOf(report, series).map(({ name, values, shade }) =>
     [name, rounded(values[cell], 15), shade]);
   const [low, high] = series.cells.map((column) => column[cell]);
   const [from, to] = spanOf(series, cell);
   const end = timeText(to, report.axis);
+  rows.push(...ruleRows(scene, to));
   if (series.stride === 1) {
-    return { cell, time: to, title: end, rows: [["reading", String(low), "reading"], ...averages] };
+    return { cell, time: to, title: end, rows: [["reading", String(low), "reading"], ...rows] };
   }
   const title = `${cell ? "after" : "from"} ${timeText(from, report.axis)}\nup to ${end}`;
   const edges = [["greatest", String(high), "band"], ["least", String(low), "band"]];
-  return { cell, time: (from + to) / 2, title, rows: [...edges, ...averages] };
+  return { cell, time: (from + to) / 2, title, rows: [...edges, ...rows] };
 }
 
 function surpriseStop({ report, series }, { time, reading, before, ratio }) {
@@ -35,6 +37,13 @@ function outageStop({ report: { axis } }, { cell, from, to }, time) {
 function cellAt({ times }, time) {
   const cell = times.findIndex((end) => end >= time);
   return cell < 0 ? times.length - 1 : cell;
+}
+
+// Those in a range of time, and one beyond it on each side.
+function cellsIn({ times }, [from, to]) {
+  const first = Math.max(cellAt({ times }, from) - 1, 0);
+  const last = Math.min(times.findLastIndex((time) => time <= to) + 1, times.length - 1);
+  return counting(last - first + 1, first);
 }
 
 // `pixelOf` places a time and a value on the screen.

@@ -34,6 +34,18 @@ class Sketch:
         self.heads = np.zeros((0, HEAD_READINGS, 1 + decays))  # the first readings, one by one
         self.surprises = np.zeros((0, SURPRISES, summaries.SURPRISE))
 
+    @property
+    def arrays(self) -> tuple[Numbers, Numbers, Numbers, Numbers, Numbers]:
+        return self.counts, self.figures, self.cells, self.heads, self.surprises
+
+    def readings(self) -> Numbers:
+        return self.counts[:, summaries.READINGS]
+
+    def add_plain(self, slots: Numbers, times: Numbers, values: Numbers) -> None:
+        """For a column that has no averages."""
+        blank = np.full((2, len(values)), np.nan)
+        summaries.gather(slots, times, values, blank, blank[:1], 0, False, *self.arrays)
+
     def grow(self, keys: int, room: int) -> None:
         def grown(old: Numbers) -> Numbers:
             new = np.zeros((keys, *old.shape[1:]), old.dtype)
@@ -52,6 +64,7 @@ class Sketches:
         self.judge = (len(options.decays) - 1) // 2  # the decay that finds the surprises
         self.columns = [Sketch(options.readings_of(v), len(options.decays)) for v in options.value]
         self._time_unit_nanos, self._only = time_unit_nanos, list(dict.fromkeys(only))
+        self._further: list[Sketch] = []
         self._index = KeyIndex()
         self._chosen = np.empty(0, np.int32)  # each key's place in `only`, or -1
 
@@ -61,16 +74,29 @@ class Sketches:
     def __len__(self) -> int:
         return len(self._only) or len(self._index)
 
-    def write(self, batch: pa.RecordBatch) -> None:
-        slots = self._slots(batch)
+    def further(self, column: str) -> Sketch:
+        """Room for a column that has no averages. Ask before the first rows."""
+        self._further.append(Sketch(column, 1))
+        return self._further[-1]
+
+    def slots(self, keys: pa.Array) -> Numbers:
+        """Where each key stands in the sketches, which grow to hold it; -1 if it is left out."""
+        slots = self._slots(keys)
         if len(self) > len(self.columns[0].counts):
-            keys = 1 << (len(self) - 1).bit_length()
-            share = max(ALL_CELLS // (keys * len(self.columns)), FEWEST_CELLS)
-            for sketch in self.columns:
-                sketch.grow(keys, min(1 << (share.bit_length() - 1), MOST_CELLS))
-        times = np.empty(0)
-        if self.options.time is not None:
-            times = to_numpy(batch.column(TIME), np.int64) / self._time_unit_nanos
+            count, every = 1 << (len(self) - 1).bit_length(), self.columns + self._further
+            share = max(ALL_CELLS // (count * len(every)), FEWEST_CELLS)
+            for sketch in every:
+                sketch.grow(count, min(1 << (share.bit_length() - 1), MOST_CELLS))
+        return slots
+
+    def times(self, batch: pa.RecordBatch) -> Numbers:
+        """In the page's unit; none for rows that go by their order."""
+        if self.options.time is None:
+            return np.empty(0)
+        return to_numpy(batch.column(TIME), np.int64) / self._time_unit_nanos
+
+    def write(self, batch: pa.RecordBatch) -> None:
+        slots, times = self.slots(key_bytes(batch, self.options.key)), self.times(batch)
         for sketch, value in zip(self.columns, self.options.value, strict=True):
             summaries.gather(
                 slots,
@@ -80,11 +106,7 @@ class Sketches:
                 self._stacked(batch, value, "error"),
                 self.judge,
                 self.options.hold,
-                sketch.counts,
-                sketch.figures,
-                sketch.cells,
-                sketch.heads,
-                sketch.surprises,
+                *sketch.arrays,
             )
 
     def check_only(self) -> None:
@@ -92,8 +114,8 @@ class Sketches:
             if place not in self._chosen:
                 raise unknown("key", name, map(key_text, self._index.keys()[:10_000].to_pylist()))
 
-    def _slots(self, batch: pa.RecordBatch) -> Numbers:
-        slots = self._index.slots(key_bytes(batch, self.options.key))
+    def _slots(self, keys: pa.Array) -> Numbers:
+        slots = self._index.slots(keys)
         if not self._only:
             return slots
         names = map(key_text, self._index.keys()[len(self._chosen) :].to_pylist())

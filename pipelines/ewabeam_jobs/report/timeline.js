@@ -5,6 +5,7 @@ const CELLS_AROUND_MARK = 60;
 class Timeline {
   constructor(report, onDrawn) {
     Object.assign(this, { report, onDrawn, chart: byId("main-chart"), hiddenParts: new Set() });
+    this.statCharts = new StatCharts(report);
     const plot = byId("plot");
     plot.onpointermove = plot.onpointerdown = (event) => this.point(event);
     plot.onpointerleave = (event) => event.pointerType === "mouse" && this.read(null);
@@ -18,12 +19,23 @@ class Timeline {
   // With a surprise, the chart marks it and closes in on it.
   show(series, marked) {
     Object.assign(this, { series, marked });
-    const [first, last] = [series.since, series.times.at(-1)];
+    // Silence may begin before the first reading, or after the last.
+    const ends = [series.since, series.times.at(-1), ...series.events.map(({ time }) => time)];
+    const [first, last] = [Math.min(...ends), Math.max(...ends)];
     const margin = (last - first) / 80 || (this.report.axis.dates ? 1000 : 1);
     this.full = [first - margin, last + margin];
-    if (!marked) return this.view(this.full);
-    const cell = cellAt(series, marked.time);
-    const [from, to] = [-1, 1].map((side) => series.times[cell + side * CELLS_AROUND_MARK]);
+    return marked ? this.closeIn(marked.time) : this.view(this.full);
+  }
+
+  async showEvent(event) {
+    this.marked = undefined;
+    await this.closeIn(event.time);
+    this.read(eventStop(this.scene, event));
+  }
+
+  closeIn(time) {
+    const cell = cellAt(this.series, time);
+    const [from, to] = [-1, 1].map((side) => this.series.times[cell + side * CELLS_AROUND_MARK]);
     return this.view(from === to ? this.full : [from ?? this.full[0], to ?? this.full[1]]);
   }
 
@@ -51,9 +63,7 @@ class Timeline {
 
   makeScene() {
     const { report, series, range, marked } = this;
-    const first = Math.max(cellAt(series, range[0]) - 1, 0);
-    const last = Math.min(series.times.findLastIndex((time) => time <= range[1]) + 1, series.times.length - 1);
-    const cells = counting(last - first + 1, first);
+    const cells = cellsIn(series, range);
     const outages = new Map(series.outages.map(([cell, from, to]) => [cell, { cell, from, to }]));
     const place = (time) => (report.axis.dates ? timeText(time, report.axis) : time);
     const scene = { report, series, range, marked, cells, outages, place };
@@ -78,7 +88,8 @@ class Timeline {
     });
     this.chart.removeAllListeners("plotly_relayout");
     this.chart.on("plotly_relayout", (change) => this.follow(change));
-    await this.onDrawn();
+    const margin = this.area.left - this.chart.getBoundingClientRect().left;
+    await Promise.all([this.statCharts.show(scene, margin), this.onDrawn()]);
   }
 
   // After a drag or a double click.
