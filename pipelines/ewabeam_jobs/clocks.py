@@ -16,6 +16,7 @@ from ewabeam.core.keys import KeyIndex, key_bytes
 from ewabeam.core.ordering import time_order
 from ewabeam.durations import SECOND
 from ewabeam.state.records import FastClocks
+from ewabeam_jobs.formats.schemas import padded
 
 _TOLERANCE = SECOND  # clocks that are kept right differ by less
 _LEAST_STEP, _FIRST_STEP = SECOND, 60 * SECOND
@@ -48,7 +49,8 @@ class ClockWatch:
         if not self.saved() and _times(batch).max(initial=NEVER) <= now + _TOLERANCE:
             return batch
         earlier = len(self)
-        rows = batch if self._doubted is None else concat([self._doubted, batch])
+        waiting = None if self._doubted is None else padded(self._doubted, batch.schema)
+        rows = batch if waiting is None else concat([waiting, batch])
         index, times = KeyIndex(), _times(rows)
         slots = index.slots(key_bytes(rows, key))
         is_trusted = self._judged(index, slots[earlier:], times[earlier:], now)

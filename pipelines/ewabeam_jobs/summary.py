@@ -1,6 +1,6 @@
 """The count that accounts for every row."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 COUNTS = ("read", "written", "rejected", "tied", "late", "duplicates", "skipped", "events")
 
@@ -17,6 +17,7 @@ class Summary:
     rejects_file: str | None = None
     events: int = 0
     events_place: str | None = None  # set where the job has rules
+    ignored_columns: list[str] = field(default_factory=list)  # they came after the output's first
 
     def add(self, other: "Summary") -> None:
         for name in COUNTS:

@@ -61,7 +61,7 @@ def test_one_message_gives_types_that_hold_for_later_ones():
     result = messages(later, [message(0)], key="id")
     assert (result.values, result["id"], result.rejects) == ([0.5, None], ["7", "a"], [])
     assert result.times[0] == 1710000001_250_000_000
-    assert "'new'" in result.notes()[0]
+    assert result.parts[0].new_fields == {"new"}
 
 
 def test_no_change_of_type_stops_a_stream():

@@ -1,8 +1,9 @@
 """The layout of a resumed run's input: settled once, and then kept in the state."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 
+from ewabeam.core.series import stat_fields
 from ewabeam.durations import SECOND
 from ewabeam.errors import DataError, StateError, UsageError
 from ewabeam.options import Options
@@ -13,6 +14,10 @@ from ewabeam_jobs import console
 from ewabeam_jobs.formats.layout import Layout
 from ewabeam_jobs.formats.options import ReadOptions
 from ewabeam_jobs.formats.rows import NoRows
+from ewabeam_jobs.formats.schemas import fitted, widened
+from ewabeam_jobs.formats.stores import names_in
+from ewabeam_jobs.formats.texts import folded, listed
+from ewabeam_jobs.inference.sampling import Sample
 from ewabeam_jobs.settings import Settings
 
 Survey = Callable[[ReadOptions, Layout | None], Layout]
@@ -25,6 +30,7 @@ TELLING_ROWS = 100
 _GATHER_SECONDS = 2.0
 _PATIENCE_SECONDS = 10.0
 _PATIENCE_ROWS = 10
+_MOST_IGNORED = 100  # that are named
 
 
 def layout_notes(medium: str, layout: Layout, options: Options) -> Changes:
@@ -40,6 +46,7 @@ class Layouts:
     def __init__(self, store: Store, settings: Settings) -> None:
         self.reading, self.settled = settings.reading, False
         self.changes: Changes = {}
+        self.ignored: set[str] = set()  # the input's columns that the output has no place for
         self._settings, self._saved_options = settings, store.options
         self._medium = {"files": "files", "stdio": "stdin"}.get(settings.source_kind, "messages")
         self._first_seen: float | None = None
@@ -62,9 +69,33 @@ class Layouts:
 
     def settle(self, survey: Survey) -> Layout:
         if not self.settled:
-            self._take(survey(self.reading, self.earlier))
+            layout = found = survey(self.reading, earlier := self.earlier)
+            if earlier and earlier.options.typed_times == self.reading.typed_times:
+                self._check(self._settings.options_for(found))
+                if self._output_has_rows():
+                    layout = fitted(found, earlier, self._settings.format == "delta")
+            self._take(layout)
+            self._ignore(found.schema.names)
             self.changes = layout_notes(self._medium, self.layout, self.options)
         return self.layout
+
+    def gains(self, names: Collection[str], sample: Callable[[], Sample]) -> bool:
+        """For rows with columns that the layout lacks. If it takes any in, read the rows again."""
+        if len(self.ignored) >= _MOST_IGNORED or not (new := set(names) - self.ignored):
+            return False
+        before, settings = self.layout, self._settings
+        can_grow = settings.sink_kind == "files" and settings.runner == "local"
+        if can_grow and (settings.format == "delta" or not self._output_has_rows()):
+            taken = {folded(field.name) for field in stat_fields(self.options)}
+            taken |= {by := settings.partition_by or "", f"partition_{by}"}
+            free, shown = [name for name in new if folded(name) not in taken], sample()
+            self.layout = widened(before, free, shown.parts, shown.shape)
+        self._ignore(new)
+        if self.layout.schema == before.schema:
+            self.layout = before
+            return False
+        self.changes = layout_notes(self._medium, self.layout, self.options)
+        return True
 
     def settle_live(self, survey: Survey, rows: int) -> bool:
         """`settle` on the first `rows` of a live source. False while it is better to see more."""
@@ -83,6 +114,18 @@ class Layouts:
                 self._puzzled = True
                 console.say(f"waiting for a row that fits: {error}")
         return self.settled
+
+    def _output_has_rows(self) -> bool:
+        if self._settings.sink_kind != "files":
+            return False
+        place = str(self._settings.output)
+        return any(name[0] not in "._" for name in names_in(place))
+
+    def _ignore(self, names: Iterable[str]) -> None:
+        known = set(map(folded, self.layout.schema.names))
+        if lacking := sorted(n for n in names if folded(n) not in known)[:_MOST_IGNORED]:
+            self.ignored.update(lacking)
+            console.note(f"the output has no column for {listed(lacking)}, which came later")
 
     def _take(self, layout: Layout) -> None:
         self._check(options := self._settings.options_for(layout))

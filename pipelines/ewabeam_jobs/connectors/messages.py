@@ -9,11 +9,12 @@ from ewabeam.errors import EwabeamError
 from ewabeam.state.notes import Changes
 from ewabeam_jobs.connectors.layouts import Layouts
 from ewabeam_jobs.connectors.source import Poll, Source
-from ewabeam_jobs.formats.json.lines import parse_record
+from ewabeam_jobs.formats.json.lines import find_shape, parse_record
 from ewabeam_jobs.formats.layout import Layout
 from ewabeam_jobs.formats.options import ReadOptions
 from ewabeam_jobs.formats.rows import Reject, Rows, as_numbers
 from ewabeam_jobs.formats.texts import folded
+from ewabeam_jobs.inference.sampling import Sample
 from ewabeam_jobs.reading.streams import read_messages, survey_messages
 
 _PARSED_MESSAGES = 25_000
@@ -84,9 +85,17 @@ class MessageSource(Source):
         found, polled = self._found, Poll(position=self._position, losses=self._losses)
         self._found, self._position, self._losses = [], {}, []
         if found:
-            layout = self._layouts.layout
-            polled.read = lambda: [rows for some in found for rows in some.pieces(layout)]
+            polled.read = self._rows(found).copy
         return polled
+
+    def _rows(self, found: list[Messages]) -> list[Rows]:
+        def sample() -> Sample:
+            return Sample([], shape=find_shape(text for some in found for text in some.payloads))
+
+        while True:
+            parts = [rows for some in found for rows in some.pieces(self._layouts.layout)]
+            if not self._layouts.gains({n for rows in parts for n in rows.new_fields}, sample):
+                return parts
 
     def _settle(self, new: list[Messages]) -> bool:
         if self._layouts.settled:

@@ -104,9 +104,6 @@ class Checks:
             for (name, marker), count in self._suspects.items()
             if self._stands_apart(name, marker)
         ]
-        if self.new_fields:
-            fields = listed(sorted(self.new_fields))
-            notes.append(f"the output has no column for {fields}, which came later")
         notes += [
             f"{quoted(name)} is now finer than its column, {self._layout.schema.field(name).type}"
             for name in sorted(self.outgrown)

@@ -137,7 +137,8 @@ class Loop:
         return not wait or (source.caught_up and abs(now - self._waiting_since) >= wait)
 
     def _attempt(self, source: Source, polled: Poll, wait: int, due: bool, sort: bool) -> Attempt:
-        if polled.has_rows and (self._checks is None or polled.large):
+        is_stale = self._checks is None or polled.large or self._job.layouts.changes
+        if polled.has_rows and is_stale:
             self._checks = Checks(self._job.layouts.layout)
         attempt = Attempt(self._job, polled, self._checks)
         if polled.has_rows or due:
@@ -187,6 +188,7 @@ class Loop:
         self._note_waiting(attempt.waiting, attempt.rules.clocks)
         self.totals.add(attempt.counts)
         self.totals.skipped += polled.skipped
+        self.totals.ignored_columns = sorted(job.layouts.ignored)
         self._status.committed(attempt.new_keys - len(expired), attempt.rules.first_reject)
         self._status.advise(self._checks.notes() if self._checks else [])
         if attempt.refolded:

@@ -12,6 +12,7 @@ from ewabeam.core.keys import KeyIndex, key_bytes
 from ewabeam.core.ordering import sort_batch
 from ewabeam.errors import StateError
 from ewabeam.state.codec import rows_as_bytes, rows_from_bytes
+from ewabeam_jobs.formats.schemas import padded
 
 HEARD = "__heard__"  # when the row arrived, by the clock
 
@@ -26,7 +27,10 @@ class Waiting:
         return 0 if self.rows is None else len(self.rows)
 
     def check(self, schema: pa.Schema) -> None:
-        if self.rows is not None and list(self.rows.schema)[: len(schema)] != list(schema):
+        if self.rows is None:
+            return
+        self.rows = padded(self.rows, schema)
+        if list(self.rows.schema)[: len(schema)] != list(schema):
             raise StateError(
                 f"{len(self)} rows with other columns still wait in the state: "
                 "let the earlier stream run once more, with --wait 0"

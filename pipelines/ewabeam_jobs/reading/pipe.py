@@ -1,7 +1,8 @@
 """Text from a pipe, through the same conversion as files."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
+from typing import Protocol
 
 from ewabeam.errors import UsageError
 from ewabeam_jobs.formats import limits
@@ -24,16 +25,30 @@ from ewabeam_jobs.inference.time_format import AmbiguousTimes
 _UNSETTLED_BYTES = 64 * limits.MIB
 
 
+class Keeper(Protocol):
+    """Has the last word on the layout, which must go with the job's output."""
+
+    layout: Layout
+
+    def settle(self, survey: Callable[..., Layout]) -> Layout: ...
+
+    def gains(self, names: Collection[str], sample: Callable[[], Sample]) -> bool: ...
+
+
 class TextStream:
     """Separated values or JSON Lines that arrive in arbitrary chunks, as on standard input."""
 
     def __init__(
-        self, options: ReadOptions, layout: Layout | None = None, source: str = "standard input"
+        self,
+        options: ReadOptions,
+        layout: Layout | None = None,
+        source: str = "standard input",
+        keeper: Keeper | None = None,
     ) -> None:
         if options.key_from_file or options.key_from_message:
             raise UsageError(f"{source} has no file name or message key: give --key")
         self.layout = layout  # settled from the first rows unless given
-        self._options, self._source = options, source
+        self._options, self._source, self._keeper = options, source, keeper
         self._form: Form | None = None
         self._to_utf8: Callable[[bytes], bytes] | None = None
         self._waiting = b""
@@ -53,10 +68,28 @@ class TextStream:
         too_long = len(self._waiting) > limits.LINE_BYTES
         if not block.data and not too_long:
             return None
-        parts = cells_of(block, self._form, size=len(block.data))
+        rows = self._rows(block)
         if too_long:
-            parts[-1].rejects.append(self._skip_line())
-        return joined([to_rows(cells, self.layout, self._hour) for cells in parts])
+            rows.rejects.append(self._skip_line())
+        return rows
+
+    def _rows(self, block: Block) -> Rows:
+        form = self._form
+        assert form and self.layout
+        parts = cells_of(block, form, size=len(block.data))
+        rows = joined([to_rows(cells, self.layout, self._hour) for cells in parts])
+
+        def sample() -> Sample:
+            shape = None if isinstance(form, Dialect) else shape_of([block], self._options)
+            return Sample(parts, shape=shape)
+
+        if not (self._keeper and self._keeper.gains(rows.new_fields, sample)):
+            return rows
+        self.layout = self._keeper.layout
+        if not isinstance(form, Dialect):
+            own = form.with_fields_of(block.data.split(b"\n"))
+            self._form = replace(self.layout.shape or own, newline=form.newline)
+        return self._rows(block)
 
     def _take(self, data: bytes, final: bool) -> None:
         if self._to_utf8 is None:
@@ -111,4 +144,8 @@ class TextStream:
         else:
             form = replace(shape_of([rows.in_utf8("utf-8")], self._options), newline=form.newline)
             sample = Sample(cells_of(rows, form), shape=form)
-        return survey_sample(sample, self._options, judge=rows.line_count >= 20), form
+        found = survey_sample(sample, self._options, judge=rows.line_count >= 20)
+        layout = self._keeper.settle(lambda *_: found) if self._keeper else found
+        if layout.shape and not isinstance(form, Dialect):
+            form = replace(layout.shape, newline=form.newline)
+        return layout, form

@@ -10,12 +10,13 @@ from ewabeam.errors import DataError, StateError, UsageError
 from ewabeam.state.notes import Changes
 from ewabeam.state.records import FILES, TABLES
 from ewabeam_jobs.connectors.delta.log import Version, read_version
-from ewabeam_jobs.connectors.source import Poll, Source, SourceJob
+from ewabeam_jobs.connectors.source import Poll, Source, SourceJob, Withdrawn
 from ewabeam_jobs.formats.files import InputFile, is_url
 from ewabeam_jobs.formats.lakes import has_log, live_files, open_table, readable, using_table
 from ewabeam_jobs.formats.rows import NoRows, Rows
 from ewabeam_jobs.formats.stores import is_s3, resolved
 from ewabeam_jobs.inference.roles import survey
+from ewabeam_jobs.inference.sampling import sample_files
 from ewabeam_jobs.reading.reader import read_files
 from ewabeam_jobs.settings import Settings
 
@@ -77,7 +78,7 @@ class DeltaSource(Source):
         files.sort()
         polled = Poll(position={TABLES[name]: number for name, number in self._polled.items()})
         if files and self._settle(files):
-            polled.read = lambda: self._read(files)
+            polled.read = lambda: self._read_in_full(files)
             polled.first_file = files[0].path
             polled.large = sum(file.size for file in files) > _LARGE_BYTES
         return polled
@@ -155,6 +156,14 @@ class DeltaSource(Source):
         except NoRows:
             return False
         return True
+
+    def _read_in_full(self, files: list[InputFile]) -> Iterator[Rows]:
+        layouts = self._job.layouts
+        for rows in self._read(files):
+            if layouts.gains(rows.new_fields, lambda: sample_files(files, layouts.reading, True)):
+                self.ended = False
+                raise Withdrawn
+            yield rows
 
     def _read(self, files: list[InputFile]) -> Iterator[Rows]:
         """The state keeps each name that rows came from. Only a refold needs their files'."""

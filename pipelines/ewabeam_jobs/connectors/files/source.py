@@ -15,6 +15,7 @@ from ewabeam_jobs.connectors.source import Poll, Source, SourceJob, Withdrawn
 from ewabeam_jobs.formats.files import InputFile
 from ewabeam_jobs.formats.rows import NoRows, Rows
 from ewabeam_jobs.inference.roles import survey
+from ewabeam_jobs.inference.sampling import Sample, sample_files
 from ewabeam_jobs.reading.clock_changes import ClockChanges
 from ewabeam_jobs.reading.pieces import Stretch
 from ewabeam_jobs.reading.reader import read_files
@@ -108,8 +109,14 @@ class FolderSource(Source):
         return read_files(stretches, layout, ClockChanges(layout, inputs))
 
     def _read(self, found: Findings) -> Iterator[Rows]:
+        def sample() -> Sample:
+            return sample_files([s.file for s in found.stretches], self._layouts.reading, True)
+
         try:
-            yield from self._rows(found.stretches)
+            for rows in self._rows(found.stretches):
+                if self._layouts.gains(rows.new_fields, sample):
+                    raise self._withdraw()
+                yield rows
         except DataError:
             self._check_unmoved(found)
             if not self._find_unreadable(found):

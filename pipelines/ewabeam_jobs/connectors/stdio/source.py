@@ -11,6 +11,7 @@ from ewabeam_jobs.connectors.source import Poll, Source, SourceJob
 from ewabeam_jobs.formats.layout import Layout
 from ewabeam_jobs.formats.limits import SAMPLE_BYTES
 from ewabeam_jobs.formats.rows import NoRows
+from ewabeam_jobs.formats.schemas import padded
 from ewabeam_jobs.reading.streams import TextStream
 
 _POLL_BYTES = 48 << 20
@@ -27,7 +28,8 @@ class StdinSource(Source):
             raise UsageError("standard input is closed, or cannot be watched on this system")
         self._layouts = layouts = job.layouts
         self._descriptor = sys.stdin.fileno()
-        self._text = TextStream(layouts.reading, layouts.layout if layouts.settled else None)
+        known = layouts.layout if layouts.settled else None
+        self._text = TextStream(layouts.reading, known, keeper=layouts)
         self._data = bytearray()
         self._started = False
         with contextlib.suppress(OSError, AttributeError):  # Only a Linux pipe can be widened.
@@ -62,9 +64,10 @@ class StdinSource(Source):
                 self._started = True
             if not data:
                 break
-        if not found or (layout := self._text.layout) is None:
+        if not found:
             return Poll()
-        self._layouts.settle(lambda *_: layout)
+        for rows in found:
+            rows.batch = padded(rows.batch, self._layouts.layout.schema)
         return Poll(found.copy)
 
     def _awaits_columns(self) -> bool:
