@@ -1,5 +1,6 @@
 """Delta tables that another program writes, as the input."""
 
+import json
 import os
 from pathlib import Path
 
@@ -100,3 +101,22 @@ def test_other_tables_are_refused_by_name(mark, kind, capsys):
     for run in etl, lambda: batch("in/t", "out"):
         assert run() == 1
         assert kind in one_error(capsys)
+
+
+@pytest.mark.parametrize("follows", [False, True])
+def test_rows_that_a_deletion_vector_hides_are_never_averaged(follows, capsys):
+    write("t", ROWS[:60], configuration={"delta.enableDeletionVectors": "true"})
+    assert not follows or etl(inputs="t") == 0
+    write("t", ROWS[60:])
+    entry = Path(f"t/_delta_log/{1:020}.json").read_text().splitlines()
+    (add,) = (line["add"] for line in map(json.loads, entry) if "add" in line)
+    # As Spark deletes a row: the file is added again with a vector, here one of its protocol's.
+    vector = {"storageType": "u", "pathOrInlineDv": "ab^-aqEH.-t@S}K{vb[*k^", "offset": 4}
+    actions = [
+        {"commitInfo": {"operation": "DELETE"}},
+        {"remove": {"path": add["path"], "dataChange": True}},
+        {"add": add | {"deletionVector": vector | {"sizeInBytes": 40, "cardinality": 6}}},
+    ]
+    Path(f"t/_delta_log/{2:020}.json").write_text("\n".join(map(json.dumps, actions)))
+    assert (etl(inputs="t") if follows else batch("t", "out")) == 1
+    assert "deletion vectors" in one_error(capsys)
