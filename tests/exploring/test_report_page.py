@@ -371,6 +371,14 @@ def test_rules_are_drawn_with_the_events_of_a_batch_job(browser, show, tmp_path)
     assert find(browser, "#zoom-out").get_attribute("aria-disabled") == "false"
 
 
+def test_a_restless_rule_says_where_it_is_cut_and_hides_no_other(browser, show):
+    flags = ["--no-time", "--alert", "x=:0", "--alert", "x_count=:2900"]
+    show(pd.DataFrame({"x": np.resize([1, -1], 3000)}), *flags)
+    assert "has 3,001, of which" in find(browser, "#events-note").text
+    assert texts(browser, "#events tbody tr:last-child td") == ["raised", "2901", "x_count", "2901"]
+    assert texts(browser, "#main-chart .shape-label-text") == ["more events, not drawn"]
+
+
 def test_a_long_series_shows_its_spike_in_the_band(browser, show):
     x = np.random.default_rng(0).normal(0, 1, 200_000).round(2)
     x[123_456] = 50

@@ -51,8 +51,8 @@ def test_shuffled_rows_give_the_events_of_batch(flags):
     columns = [alert["column"] for alert in found["rules"]["alerts"]]
     for series in found["series"]:
         listed = [
-            [kind, time, None if alert is None else columns[alert], value]
-            for kind, time, alert, value in series["events"]
+            [kind, time, [*columns, None][rule], value]
+            for kind, time, rule, value in series["events"]
         ]
         assert listed == [
             [e["event"], pd.Timestamp(e["time"]).value / 1e6, e.get("column"), e.get("value")]
@@ -82,7 +82,8 @@ def test_a_flood_of_events_fits_and_is_counted():
     assert found["rules"]["events"] == len(batch_events(*flags)) > trial.ALL_EVENTS
     first = found["series"][0]
     assert (first["key"], first["eventCount"]) == ("4321", 59)
-    assert [time for _, time, *_ in first["events"]] == list(range(1, 21))
+    assert [time for _, time, *_ in first["events"]] == list(range(1, 7))
+    assert first["cutRules"] == [0]
 
 
 def test_a_rule_is_refused_as_by_batch(capsys):

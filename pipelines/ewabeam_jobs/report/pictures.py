@@ -154,8 +154,13 @@ def _watched(trial: Trial, sketch: Sketch, slot: int, room: int) -> dict[str, An
                 "cells": _rounded(edges, _digits(edges[0])),
                 "outages": [cell for cell, *_ in findings.outages(cells)],
             }
-    events = [tuple(event) for event in trial.events_of(sketch, slot)[:room]]
-    return {"events": events, "eventCount": int(trial.counts_of(sketch, slot)), "stats": stats}
+    events, cut_rules = trial.events_of(sketch, slot, room)
+    return {
+        "events": list(map(tuple, events)),
+        "eventCount": int(trial.counts_of(sketch, slot)),
+        "cutRules": cut_rules,
+        "stats": stats,
+    }
 
 
 def _cells(sketch: Sketch, slot: int, room: int) -> tuple[Numbers, int, Numbers]:

@@ -10,10 +10,14 @@ function rangeText({ low, high }) {
   return `from ${low} to ${high}`;
 }
 
+// The time from which the file holds no more of a rule's events.
+const knownUntil = ({ events, cutRules }, alert) =>
+  (cutRules.includes(alert?.place ?? -1) ? events.findLast((event) => event.alert === alert).time : Infinity);
+
 // When an alert was raised, or with none, when the key was silent. The last span may have no end.
-function spansOf({ events, eventCount }, alert) {
-  const own = events.filter((event) => event.alert === alert);
-  const lastKnown = events.length < eventCount ? events.at(-1)?.time : Infinity;
+function spansOf(series, alert) {
+  const own = series.events.filter((event) => event.alert === alert);
+  const lastKnown = knownUntil(series, alert);
   return own.flatMap(({ kind, time }, place) => (ENDS[kind] ? [[time, own[place + 1]?.time ?? lastKnown]] : []));
 }
 
@@ -25,7 +29,12 @@ function spanShapes({ series, range, place }, alert, shade) {
     return `M${left},0L${left},1L${right},1L${right},0Z`;
   }).join("");
   const look = { layer: "below", fillcolor: color(shade), line: { color: color(shade), width: 1 }, opacity: 0.16 };
-  return path ? [{ type: "path", path, yref: "paper", ...look }] : [];
+  const shapes = path ? [{ type: "path", path, yref: "paper", ...look }] : [];
+  const cut = knownUntil(series, alert);
+  if (cut > range[1]) return shapes;
+  const label = { text: "more events, not drawn", textposition: "top center", font: { size: 11, color: color(shade) } };
+  const [x0, x1] = [Math.max(cut, range[0]), range[1]].map(place);
+  return [...shapes, { type: "rect", x0, x1, yref: "paper", y0: 0, y1: 1, label, line: { color: color(shade), width: 1, dash: "dot" } }];
 }
 
 // The limits and the events of an alert. A limit far from `values` would only flatten them.
@@ -115,7 +124,7 @@ function showEvents(report, series, choose) {
   });
   fillTable(byId("events"), ["event", axis.dates ? `time ${axis.title}` : axis.title, "column", "value"], rows);
   const counts = rows.length < series.eventCount
-    ? `The first ${whole(rows.length)} of this series' ${whole(series.eventCount)} are listed and drawn; ewabeam batch gives all.`
+    ? `This series has ${whole(series.eventCount)}, of which each rule's first ones are shown; ewabeam batch gives all.`
     : `This series has ${rows.length ? whole(rows.length) : "none"}.`;
   const after = rules.after > 1 ? ` It takes ${whole(rules.after)} rows in a row to raise or clear an alert.` : "";
   byId("events-note").textContent = `What a job with these rules would send. ${counts}${after}`;

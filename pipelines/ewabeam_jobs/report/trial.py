@@ -18,7 +18,8 @@ from ewabeam.watch.table import WatchTable
 from ewabeam_jobs.report.sketches import Sketch, Sketches
 
 ALL_EVENTS = 100_000
-MOST_EVENTS, FEWEST_EVENTS = 2000, 4  # that are kept of one key
+MOST_EVENTS, FEWEST_EVENTS = 2000, 4  # that are kept of one key and rule
+SILENCE = -1  # a rule's number; an alert's is its place. It belongs to every column of a key.
 
 
 class Watched(NamedTuple):
@@ -30,7 +31,7 @@ class Watched(NamedTuple):
 class Event(NamedTuple):
     kind: str
     time: float
-    alert: int | None  # its place among the rules
+    rule: int
     value: float | None
 
 
@@ -45,7 +46,7 @@ class Trial:
         self.rules = self._watch.rules
         self.watched = [self._watched(alert) for alert in self.rules.alerts]
         self._events: dict[int, list[Event]] = {}  # the first ones, by the sketches' slot
-        # Of each key and rule; silence is the last.
+        # Of each key and rule.
         self._counts = np.zeros((0, len(self.watched) + 1), np.int64)
         self._rows = 0
 
@@ -76,13 +77,17 @@ class Trial:
     def total(self) -> int:
         return int(self._counts.sum())
 
-    def events_of(self, sketch: Sketch, slot: int) -> list[Event]:
-        """The first ones of a series. Silence belongs to every column of a key."""
-        rules = [*self.rules_of(sketch), None]
-        return [event for event in self._events.get(slot, ()) if event.alert in rules]
+    def events_of(self, sketch: Sketch, slot: int, most: int) -> tuple[list[Event], list[int]]:
+        """A series' first events under each rule, and the rules that have more."""
+        events, listed = [], dict.fromkeys([*self.rules_of(sketch), SILENCE], 0)
+        for event in self._events.get(slot, ()):
+            if listed.get(event.rule, most) < most:
+                listed[event.rule] += 1
+                events.append(event)
+        return events, [rule for rule, count in listed.items() if count < self._counts[slot, rule]]
 
     def counts_of(self, sketch: Sketch, slots: int | slice = slice(None)) -> Numbers:
-        counts: Numbers = self._counts[slots, [*self.rules_of(sketch), -1]].sum(axis=-1)
+        counts: Numbers = self._counts[slots, [*self.rules_of(sketch), SILENCE]].sum(axis=-1)
         return counts
 
     def rules_of(self, sketch: Sketch) -> list[int]:
@@ -109,20 +114,20 @@ class Trial:
         if more := len(self.sketches.columns[0].counts) - len(self._counts):
             self._counts = np.pad(self._counts, ((0, more), (0, 0)))
         names = pa.array([alert.column for alert in self.rules.alerts], pa.large_string())
-        alerts = to_numpy(pc.index_in(events.column("column"), names).fill_null(-1))
+        alerts = to_numpy(pc.index_in(events.column("column"), names).fill_null(SILENCE))
         if times_by_alert is None:
             times = self.sketches.times(events)
         else:
             times = times_by_alert[alerts, to_numpy(events.column(TIME), np.int64) - self._rows]
         # It only shrinks, so that what is kept of a key has no gap.
-        room = min(max(ALL_EVENTS // max(len(self.sketches), 1), FEWEST_EVENTS), MOST_EVENTS)
+        share = ALL_EVENTS // (max(len(self.sketches), 1) * self._counts.shape[1])
+        room = min(max(share, FEWEST_EVENTS), MOST_EVENTS)
         is_kept = np.zeros(len(events), np.bool_)
         _count(slots, alerts, room, self._counts, is_kept)
         kept = events.filter(to_arrow(is_kept))
         columns = (slots[is_kept], kept["event"], times[is_kept], alerts[is_kept], kept["value"])
-        for slot, kind, time, alert, value in zip(*(c.tolist() for c in columns), strict=True):
-            event = Event(kind, time, None if alert < 0 else alert, value)
-            self._events.setdefault(slot, []).append(event)
+        for slot, *event in zip(*(column.tolist() for column in columns), strict=True):
+            self._events.setdefault(slot, []).append(Event(*event))
 
 
 @kernel
@@ -138,5 +143,5 @@ def _number(slots: Numbers, has_reading: Numbers, counts: Numbers, numbers: Numb
 def _count(slots: Numbers, alerts: Numbers, room: int, counts: Numbers, is_kept: Numbers) -> None:
     for event in range(len(slots)):
         if slots[event] >= 0:
-            is_kept[event] = counts[slots[event]].sum() < room
+            is_kept[event] = counts[slots[event], alerts[event]] < room
             counts[slots[event], alerts[event]] += 1
