@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from deltalake import DeltaTable
 
 _LARGE_BYTES = 4 << 20
-_LOOK_SECONDS = 0.25
+_LOOK_SECONDS, _REMOTE_LOOK_SECONDS = 0.25, 2.0  # a store charges for each look
 
 _Files = dict[str, tuple[int, bool]]  # as `live_files` gives them
 
@@ -66,7 +66,8 @@ class DeltaSource(Source):
         if (early := self._next_look - time.monotonic()) > 0:
             time.sleep(min(early, timeout))
             return Poll()
-        self._next_look = time.monotonic() + _LOOK_SECONDS
+        pause = _REMOTE_LOOK_SECONDS if any(map(is_s3, self._tables)) else _LOOK_SECONDS
+        self._next_look = time.monotonic() + pause
         self.ended = self._job.settings.once
         self._polled, files = {}, []
         for place in self._tables:
