@@ -16,7 +16,8 @@ from ewabeam.core.keys import KeyIndex, key_bytes
 from ewabeam.core.ordering import time_order
 from ewabeam.durations import SECOND
 from ewabeam.state.records import FastClocks
-from ewabeam_jobs.formats.schemas import padded
+from ewabeam_jobs.formats.held import held_rows_in
+from ewabeam_jobs.formats.layout import Layout
 
 _TOLERANCE = SECOND  # clocks that are kept right differ by less
 _LEAST_STEP, _FIRST_STEP = SECOND, 60 * SECOND
@@ -34,6 +35,9 @@ class ClockWatch:
     def saved(self) -> FastClocks | None:
         return None if self._last is None and not self else FastClocks(self._last, self._doubted)
 
+    def conform(self, layout: Layout) -> None:
+        self._doubted = self._doubted and held_rows_in(layout, self._doubted)
+
     def first_due(self) -> int | None:
         return None if self._doubted is None else int(_times(self._doubted).min())
 
@@ -49,8 +53,7 @@ class ClockWatch:
         if not self.saved() and _times(batch).max(initial=NEVER) <= now + _TOLERANCE:
             return batch
         earlier = len(self)
-        waiting = None if self._doubted is None else padded(self._doubted, batch.schema)
-        rows = batch if waiting is None else concat([waiting, batch])
+        rows = batch if self._doubted is None else concat([self._doubted, batch])
         index, times = KeyIndex(), _times(rows)
         slots = index.slots(key_bytes(rows, key))
         is_trusted = self._judged(index, slots[earlier:], times[earlier:], now)

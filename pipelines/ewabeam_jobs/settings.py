@@ -43,6 +43,7 @@ class Settings:
     only: tuple[str, ...] = ()
     forget: tuple[str, ...] = ()
     late: str | None = None
+    on_change: str | None = None
     settle: int = 10 * SECOND
     expire: int | None = None
     wait: int = 5 * SECOND

@@ -104,6 +104,12 @@ GROUPS: dict[str, list[Flag]] = {
             _one_of("refold", "reject"),
         ),
         Flag(
+            "--on-change WHAT",
+            "if the options differ from the state's: rebuild the output, or continue from here",
+            RESUMING,
+            _one_of("rebuild", "continue"),
+        ),
+        Flag(
             "--settle TIME",
             "take an unfinished line or file after it has rested this long (default 10s)",
             RESUMING,

@@ -21,6 +21,7 @@ from ewabeam_jobs.inference.sampling import Sample
 from ewabeam_jobs.settings import Settings
 
 Survey = Callable[[ReadOptions, Layout | None], Layout]
+Carry = Callable[[Options, Options], None]
 
 # These change what a reading or a time means, so they hold for as long as the state does.
 _MEANINGS = ("timezone", "time_format", "time_unit", "decimal", "missing", "valid")
@@ -38,12 +39,16 @@ def layout_notes(medium: str, layout: Layout, options: Options) -> Changes:
 
 
 class Layouts:
-    """`layout` and `options` are set once `settled`. `changes` must go into the next commit."""
+    """`layout` and `options` are set once `settled`. `changes` must go into the next commit.
+
+    With `--on-change continue`, `carry` takes the state from its options to those that are settled.
+    """
 
     layout: Layout
     options: Options
 
-    def __init__(self, store: Store, settings: Settings) -> None:
+    def __init__(self, store: Store, settings: Settings, carry: Carry | None = None) -> None:
+        self._carry = carry if settings.on_change == "continue" else None
         self.reading, self.settled = settings.reading, False
         self.changes: Changes = {}
         self.ignored: set[str] = set()  # the input's columns that the output has no place for
@@ -54,11 +59,13 @@ class Layouts:
         saved = store.get(LAYOUT)
         self.earlier = earlier = Layout.from_json(saved.layout) if saved else None
         if saved and earlier and (saved.medium == "messages") == (self._medium == "messages"):
-            self._check_unchanged(earlier.options, _MEANINGS)
+            self._check_unchanged(earlier.options, () if self._carry else _MEANINGS)
             is_text = bool(earlier.dialect or earlier.shape)
-            if self.reading == earlier.options and (is_text or self._medium == "files"):
+            # After a rebuild with other columns, no source has shown their types yet.
+            is_same = self.reading == earlier.options and earlier.first_source
+            if is_same and (is_text or self._medium == "files"):
                 self._take(earlier)
-        if not self.settled:
+        if not (self.settled or self._carry):
             self._check_early()
 
     def keep_earlier(self) -> None:
@@ -125,7 +132,10 @@ class Layouts:
         known = set(map(folded, self.layout.schema.names))
         if lacking := sorted(n for n in names if folded(n) not in known)[:_MOST_IGNORED]:
             self.ignored.update(lacking)
-            console.note(f"the output has no column for {listed(lacking)}, which came later")
+            shown = listed(lacking)
+            can_rebuild = self._medium == self._settings.sink_kind == "files"
+            advice = "; --on-change rebuild adds it" * (can_rebuild and self._settings.once)
+            console.note(f"the output has no column for {shown}, which came later{advice}")
 
     def _take(self, layout: Layout) -> None:
         self._check(options := self._settings.options_for(layout))
@@ -133,8 +143,11 @@ class Layouts:
         console.note(layout.describe())
 
     def _check(self, options: Options) -> None:
-        if self._saved_options and (differences := self._saved_options.differences(options)):
-            raise made_otherwise(self._settings.state_folder, differences)
+        if (saved := self._saved_options) and (differences := saved.differences(options)):
+            if not self._carry:
+                raise self._refusal(differences)
+            self._carry(saved, options)
+            self._saved_options = options
 
     def _check_early(self) -> None:
         """Refuses other options at once, though no row has shown the columns yet."""
@@ -158,4 +171,8 @@ class Layouts:
             if words(earlier, name) != words(self.reading, name)
         ]
         if changes:
-            raise made_otherwise(self._settings.state_folder, changes)
+            raise self._refusal(changes)
+
+    def _refusal(self, differences: Iterable[str]) -> StateError:
+        ways = "rebuild|continue" if self._settings.runner == "local" else "continue"
+        return made_otherwise(self._settings.state_folder, differences, f"--on-change {ways}, ")

@@ -9,6 +9,7 @@ from ewabeam.state.notes import Changes, Notes
 from ewabeam.state.records import BACKFILL, OUTPUT
 from ewabeam_jobs.connectors.events_place import with_events
 from ewabeam_jobs.connectors.files.output import Output
+from ewabeam_jobs.connectors.files.swap import is_swapping
 from ewabeam_jobs.formats.files import find_files, is_url
 from ewabeam_jobs.formats.stores import split_glob
 from ewabeam_jobs.settings import Settings
@@ -58,7 +59,8 @@ def check_output_is_there(settings: Settings, notes: Notes) -> None:
     """Made anew, a folder that is only unmounted would hide the rows that went into it."""
     if not _is_local_folder(settings) or os.path.exists(folder := str(settings.output)):
         return
-    if (notes.get(OUTPUT) or notes.get(BACKFILL)) in (folder, os.path.realpath(folder)):
+    noted = notes.get(OUTPUT) or notes.get(BACKFILL)
+    if noted in (folder, os.path.realpath(folder)) and not is_swapping(notes):
         raise StateError(
             f"the output {folder} is gone, with the rows written so far: mount or restore it, "
             "or make an empty folder there to go on with the new rows alone"

@@ -38,6 +38,9 @@ class Sink:
     def check(self, notes: Notes) -> None:
         """Before a run: refuses an output that does not go with these notes."""
 
+    def check_takes_other_columns(self, notes: Notes) -> None:
+        """Before the stats change: refuses if the rows so far have fixed the columns."""
+
     def draft(self, commit: Commit, options: Options) -> Draft:
         raise NotImplementedError
 

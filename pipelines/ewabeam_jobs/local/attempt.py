@@ -16,8 +16,9 @@ from ewabeam.core.threads import behind
 from ewabeam.state.records import CLOCKS, WAITING
 from ewabeam.state.store import Store, records_of
 from ewabeam_jobs.connectors.commit import Commit
+from ewabeam_jobs.connectors.files.history import end_history
 from ewabeam_jobs.connectors.files.rejects import RejectsDraft
-from ewabeam_jobs.connectors.files.sink import FolderDraft, end_history
+from ewabeam_jobs.connectors.files.sink import FolderDraft
 from ewabeam_jobs.connectors.layouts import Layouts
 from ewabeam_jobs.connectors.sink import Draft, Sink, Undo
 from ewabeam_jobs.connectors.source import Poll
@@ -25,6 +26,7 @@ from ewabeam_jobs.formats.rows import Rows
 from ewabeam_jobs.inference.checks import Checks
 from ewabeam_jobs.local.origins import Origins
 from ewabeam_jobs.local.refold import Rewind, earliest_late
+from ewabeam_jobs.local.reread import Reread
 from ewabeam_jobs.local.waiting import Waiting
 from ewabeam_jobs.local.watcher import Watcher
 from ewabeam_jobs.rules import OutOfOrder, StreamRules
@@ -32,6 +34,7 @@ from ewabeam_jobs.settings import Settings
 from ewabeam_jobs.stopping import Stop
 
 T = TypeVar("T")
+SPILL = "spill"  # the folder of a sort's files, in the state
 
 # Each Beam run writes one part, and a refold starts at a part's beginning.
 RUN_ROWS = 1 << 22
@@ -50,17 +53,18 @@ class StreamJob:
     sink: Sink
     stop: Stop
     watcher: Watcher | None = None
+    reread: Reread | None = None  # until the commit that has all the files' rows again
 
     @property
     def spill(self) -> Path:
-        return self.store.folder / "spill"
+        return self.store.folder / SPILL
 
 
 class Attempt:
     def __init__(self, job: StreamJob, polled: Poll, checks: Checks | None) -> None:
         self.commit = Commit(job.store)
         self.records: dict[bytes, bytes] = {}
-        rejects = RejectsDraft(self.commit, Path(str(job.settings.rejects)))
+        rejects = RejectsDraft(self.commit, Path(str(job.settings.rejects)), bool(job.reread))
         self.rules = StreamRules(
             job.settings, rejects.add, job.origins.locate, job.store.get(CLOCKS)
         )
@@ -77,7 +81,8 @@ class Attempt:
         """Without `sort` it may raise OutOfOrder."""
         job, polled = self._job, self._polled
         layout, options = job.layouts.layout, job.layouts.options
-        self.waiting.check(layout.schema)
+        self.waiting.conform(layout)
+        self.rules.clocks.conform(layout)
         read = polled.read if polled.large else list(polled.read()).copy
         refolds = job.settings.late == "refold"
         # An earlier name's row comes first in a tie, so it may have to go before a folded one.
@@ -102,9 +107,15 @@ class Attempt:
             self.counts.written -= self._rewind.rows
             self.counts.tied = max(0, self.counts.tied - self._rewind.ties)
         if self.records and not isinstance(draft, FolderDraft):
-            end_history(self.commit)
+            self.commit.changes |= end_history(job.store)
         self.commit.changes[WAITING] = self.waiting.saved()
         self.commit.changes[CLOCKS] = self.rules.clocks.saved()
+
+    def replay(self, batches: Iterator[pa.RecordBatch], sort: bool) -> None:
+        """Folds rows that the rules have let in before. Without `sort` it may raise OutOfOrder."""
+        self._unsorted = not sort
+        with self._job.sink.draft(self.commit, self._job.layouts.options) as draft:
+            self._fold_runs(self._unless_stopped(self._sorted(batches) if sort else batches), draft)
 
     @property
     def refolded(self) -> int:
@@ -166,7 +177,7 @@ class Attempt:
             raise OutOfOrder
         self.rules.deliver(folded, self._job.layouts.layout, draft)
         if self._watch:
-            self._watch.see(folded, replay=self._rewind is not None)
+            self._watch.see(folded, replay=bool(self._rewind or self._job.reread))
 
 
 def _up_to(rows: int, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

@@ -4,26 +4,24 @@ import time
 from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import chain
-from pathlib import Path
 
 import numpy as np
 
 from ewabeam.core.arrays import to_numpy
 from ewabeam.core.columns import NEVER, TIME
 from ewabeam.durations import SECOND
-from ewabeam.errors import DataError, StateError, UsageError
+from ewabeam.errors import DataError, UsageError
 from ewabeam.state.records import CLOCKS, FORGOTTEN_UNTIL, PROGRESS, WAITING, Progress
 from ewabeam_jobs import console
 from ewabeam_jobs.clocks import ClockWatch, two_latest
-from ewabeam_jobs.connectors.commit import drop_uncommitted, forget, unpublished
-from ewabeam_jobs.connectors.files.rejects import publish_rejects
+from ewabeam_jobs.connectors.commit import drop_uncommitted, forget
 from ewabeam_jobs.connectors.layouts import TELLING_ROWS
 from ewabeam_jobs.connectors.places import check_output_is_there, noted_output
-from ewabeam_jobs.connectors.refused import publish_refused
 from ewabeam_jobs.connectors.source import Poll, Source, Withdrawn
 from ewabeam_jobs.formats.rows import Rows
 from ewabeam_jobs.inference.checks import Checks
 from ewabeam_jobs.local.attempt import Attempt, StreamJob
+from ewabeam_jobs.local.publishing import publish, recover
 from ewabeam_jobs.local.refold import earliest_late
 from ewabeam_jobs.local.waiting import Waiting
 from ewabeam_jobs.local.watcher import check_events_delivered
@@ -54,15 +52,8 @@ class Loop:
     def recover(self) -> None:
         """Finishes the last commit, and drops what an unfinished one left."""
         store = self._job.store
-        check_output_is_there(self._job.settings, store)
-        self._job.sink.check(store)
-        drop_uncommitted(store)
-        self._publish()
-        if unpublished(store):
-            raise StateError(
-                f"the state in {store.folder} holds rows for another kind of output: "
-                "run the earlier command once more, so that they are delivered"
-            )
+        if not self._job.reread:  # which has done so before it began
+            self.totals.add_refused(recover(self._job.settings, store, self._job.sink))
         if self._job.watcher:
             self._job.watcher.recover()
         check_events_delivered(store)
@@ -115,7 +106,10 @@ class Loop:
         check_output_is_there(job.settings, job.store)
         try:
             attempt = sorting_if_needed(partial(self._attempt, source, polled, wait, due))
+            if job.reread:
+                job.reread.check_taken(polled)
             self._save(attempt, polled)
+            job.reread = None
         except Withdrawn:
             return False
         finally:
@@ -208,9 +202,7 @@ class Loop:
         return [key for key in silent if key not in waiting]
 
     def _publish(self) -> None:
-        store, rejects = self._job.store, Path(str(self._job.settings.rejects))
-        publish_rejects(store, rejects)
-        if self._job.watcher:
-            self._job.watcher.publish()
-        self._job.sink.publish(store)
-        self.totals.add_refused(publish_refused(store, rejects))
+        job = self._job
+        if job.watcher:
+            job.watcher.publish()
+        self.totals.add_refused(publish(job.settings, job.store, job.sink))

@@ -23,7 +23,7 @@ class Origins:
         self.changes: Changes = {}
 
     def mark(self, rows: Rows) -> pa.RecordBatch:
-        numbers = np.array([self._number(Origin(o.source, o.unit)) for o in rows.origins], np.int32)
+        numbers = np.array([self.number(Origin(o.source, o.unit)) for o in rows.origins], np.int32)
         origins = np.repeat(numbers, [len(origin.numbers) for origin in rows.origins])
         lines = rows.numbers.astype(np.int64, copy=False)
         batch = rows.batch.append_column(ORIGIN, to_arrow(origins))
@@ -41,7 +41,7 @@ class Origins:
         by_name = sorted(range(len(self._origins)), key=self._origins.__getitem__)
         return np.argsort(by_name).astype(np.int64)
 
-    def _number(self, origin: Origin) -> int:
+    def number(self, origin: Origin) -> int:
         if origin not in self._numbers:
             self._numbers[origin] = len(self._origins)
             self.changes[ORIGINS[len(self._origins)]] = origin

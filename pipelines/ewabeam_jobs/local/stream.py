@@ -3,21 +3,27 @@
 import errno
 import os
 import shutil
-from contextlib import ExitStack, closing
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from importlib import import_module
 
 from ewabeam.errors import DataError, EwabeamError
+from ewabeam.options import Options
 from ewabeam.state.store import Store
 from ewabeam_jobs import console
+from ewabeam_jobs.connectors.continuing import carry_state
 from ewabeam_jobs.connectors.files.source import FolderSource
 from ewabeam_jobs.connectors.layouts import Layouts
 from ewabeam_jobs.connectors.places import with_places
 from ewabeam_jobs.connectors.registry import open_sink, open_source
+from ewabeam_jobs.connectors.sink import Sink
 from ewabeam_jobs.connectors.source import SourceJob
-from ewabeam_jobs.local.attempt import StreamJob
+from ewabeam_jobs.local.attempt import SPILL, StreamJob
 from ewabeam_jobs.local.loop import Loop
 from ewabeam_jobs.local.metrics import loop_metrics
 from ewabeam_jobs.local.origins import Origins
+from ewabeam_jobs.local.publishing import recover
+from ewabeam_jobs.local.rebuild import rebuild
 from ewabeam_jobs.local.watcher import Watcher
 from ewabeam_jobs.metrics.outlets import open_outlet
 from ewabeam_jobs.settings import Settings
@@ -30,13 +36,16 @@ def run(settings: Settings, stop: Stop) -> Summary:
     with ExitStack() as opened:
         outlet = opened.enter_context(open_outlet(settings.metrics))
         store = opened.enter_context(Store(settings.state_folder, write=True))
-        layouts = Layouts(store, settings)
         sink = opened.enter_context(closing(open_sink(settings, stop)))
-        job = StreamJob(settings, store, layouts, Origins(store), sink, stop)
+        opened.enter_context(_full_disk_explained(settings))
+        try:
+            job = _job(settings, store, sink, stop)
+        except Stopped:
+            console.note("stopped before the end of the rebuild; nothing has changed")
+            return Summary()
+        layouts = job.layouts
         if settings.watch:
             job.watcher = opened.enter_context(closing(Watcher(settings, store, layouts, stop)))
-        shutil.rmtree(job.spill, ignore_errors=True)
-        job.spill.mkdir()
         loop = Loop(job)
         source = open_source(SourceJob(settings, store, layouts, loop.is_new))
         opened.callback(source.close)
@@ -48,13 +57,8 @@ def run(settings: Settings, stop: Stop) -> Summary:
             loop.run(source, show_metrics)
         except Stopped:
             console.note("stopped before the end of a commit; the next run takes it up")
-        except OSError as error:
-            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-                raise
-            raise EwabeamError(
-                f"cannot write to the state {settings.state} or the output {settings.output} "
-                f"({os.strerror(error.errno)}): make room and run again; no row is lost"
-            ) from error
+        if settings.on_change == "continue" and store.options and not layouts.settled:
+            console.note("no new row has shown the columns: give --on-change at the next run too")
     if held := loop.held:
         console.note(f"{held:,} rows wait in the state for the next run")
     if settings.once and isinstance(source, FolderSource) and source.watch.problems:
@@ -64,3 +68,32 @@ def run(settings: Settings, stop: Stop) -> Summary:
             console.say(f"error: {text}")
         raise DataError(last)
     return loop.totals
+
+
+def _job(settings: Settings, store: Store, sink: Sink, stop: Stop) -> StreamJob:
+    """The job, with its state taken to its options as `--on-change` says."""
+
+    def carry(old: Options, new: Options) -> None:
+        recover(settings, store, sink)
+        carry_state(store, sink, old, new)
+
+    shutil.rmtree(spill := store.folder / SPILL, ignore_errors=True)
+    spill.mkdir()
+    reread = rebuild(settings, store, sink, stop) if settings.on_change == "rebuild" else None
+    layouts = Layouts(store, settings, carry)
+    if reread:
+        layouts.settle(lambda *_: reread.layout)
+    return StreamJob(settings, store, layouts, Origins(store), sink, stop, reread=reread)
+
+
+@contextmanager
+def _full_disk_explained(settings: Settings) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise EwabeamError(
+            f"cannot write to the state {settings.state} or the output {settings.output} "
+            f"({os.strerror(error.errno)}): make room and run again; no row is lost"
+        ) from error

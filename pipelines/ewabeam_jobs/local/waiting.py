@@ -10,9 +10,9 @@ from ewabeam.core.arrays import Numbers, to_arrow, to_numpy
 from ewabeam.core.columns import NEVER, TIME
 from ewabeam.core.keys import KeyIndex, key_bytes
 from ewabeam.core.ordering import sort_batch
-from ewabeam.errors import StateError
 from ewabeam.state.codec import rows_as_bytes, rows_from_bytes
-from ewabeam_jobs.formats.schemas import padded
+from ewabeam_jobs.formats.held import held_rows_in
+from ewabeam_jobs.formats.layout import Layout
 
 HEARD = "__heard__"  # when the row arrived, by the clock
 
@@ -26,15 +26,8 @@ class Waiting:
     def __len__(self) -> int:
         return 0 if self.rows is None else len(self.rows)
 
-    def check(self, schema: pa.Schema) -> None:
-        if self.rows is None:
-            return
-        self.rows = padded(self.rows, schema)
-        if list(self.rows.schema)[: len(schema)] != list(schema):
-            raise StateError(
-                f"{len(self)} rows with other columns still wait in the state: "
-                "let the earlier stream run once more, with --wait 0"
-            )
+    def conform(self, layout: Layout) -> None:
+        self.rows = self.rows and held_rows_in(layout, self.rows)
 
     def saved(self) -> bytes | None:
         return rows_as_bytes(self.rows) if len(self) else None

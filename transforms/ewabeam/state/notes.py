@@ -23,7 +23,7 @@ class Topic(Generic[T]):
     """Many notes of one kind, such as one for each file."""
 
     name: str
-    kind: type[T]
+    kind: type[T] = field(compare=False)
 
     def __getitem__(self, name: str | int) -> Note[T]:
         return Note(str(name), self.kind, self.name)
@@ -49,6 +49,10 @@ class Notes:
     def all(self, topic: Topic[T]) -> dict[str, T]:
         return {name: from_stored(topic.kind, x) for name, x in self.read(topic.name).items()}
 
+    def without(self, topic: Topic[Any]) -> Changes:
+        """The changes that remove a topic's notes."""
+        return {topic[name]: None for name in self.read(topic.name)}
+
     def put(self, note: Note[T], value: T | None) -> None:
         self._write(note, value if isinstance(value, bytes) else to_stored(value))
 
@@ -72,8 +76,8 @@ class Notes:
         )
 
 
-def made_otherwise(folder: Path, differences: Iterable[str]) -> StateError:
+def made_otherwise(folder: Path, differences: Iterable[str], or_else: str = "") -> StateError:
     return StateError(
         f"the state in {folder} was made with other options ({'; '.join(differences)}): "
-        "use the same options, or a new state"
+        f"use the same options, {or_else}or a new state"
     )

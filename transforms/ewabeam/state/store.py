@@ -8,7 +8,7 @@ import sqlite3
 import time
 import uuid
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,16 +16,18 @@ from typing import Any, Self
 
 import numpy as np
 
+from ewabeam.core.arrays import Numbers
 from ewabeam.core.series import Seed, SeriesTable
 from ewabeam.errors import StateError
 from ewabeam.options import Options
 from ewabeam.state.migrations import STEPS, VERSION
-from ewabeam.state.notes import Note, Notes, made_otherwise
+from ewabeam.state.notes import Note, Notes, Topic, made_otherwise
 from ewabeam.state.records import COMMIT, FLINK, ID, OPTIONS
 
 FILE_NAME = "state.sqlite"
 _APPLICATION_ID = int.from_bytes(b"EWAB")
 _KEYS_PER_QUERY = 500
+_KEYS_AT_ONCE = 1 << 16
 # A larger file is checked only where it is read, so that opening does not slow with idle keys.
 _FULL_CHECK_BYTES = 16 << 20
 _SCHEMA = f"""
@@ -73,9 +75,13 @@ class Store(Notes):
     def transaction(self) -> Iterator[None]:
         """All changes made inside are on disk at the end, or none is."""
         with self._explained(), self._db:
-            if not self._db.in_transaction:  # as it is after a migration
-                self._db.execute("BEGIN IMMEDIATE")
+            self.begin()
             yield
+
+    def begin(self) -> None:
+        """The changes from here on are saved by the next `transaction`, or never."""
+        if not self._db.in_transaction:
+            self._query("BEGIN IMMEDIATE")
 
     @property
     def options(self) -> Options | None:
@@ -104,9 +110,7 @@ class Store(Notes):
         """Every key's state, or that of the first `limit`, in the order of the keys."""
         table = SeriesTable(self.folded_options())
         if saved := self._records(f"ORDER BY key LIMIT {limit:d}"):
-            records = np.frombuffer(b"".join(record for _, record in saved), "<i8")
-            keys = [key for key, _ in saved]
-            table.add(keys, records.reshape(len(saved), -1).astype(np.int64))
+            table.add([key for key, _ in saved], _as_table(saved))
         return table
 
     def write(self, records: Iterable[tuple[bytes, bytes]], last: int | None = None) -> None:
@@ -121,8 +125,29 @@ class Store(Notes):
 
     def replace_series(self, table: SeriesTable) -> None:
         self.put(OPTIONS, table.options.arguments())
-        self._db.execute("DELETE FROM series")
+        self.clear_series()
         self.write(records_of(table), None if table.options.time else time.time_ns())
+
+    def rewrite_records(self, change: Callable[[Numbers], Numbers]) -> None:
+        """`change` maps a table of records, some keys at a time."""
+        saved = self._records(f"ORDER BY key LIMIT {_KEYS_AT_ONCE}")
+        while saved:
+            changed = np.ascontiguousarray(change(_as_table(saved)), "<i8")
+            pairs = zip((key for key, _ in saved), map(bytes, changed), strict=True)
+            self._db.executemany(
+                "UPDATE series SET record = ?, crc = ? WHERE key = ?",
+                ((record, zlib.crc32(key + record), key) for key, record in pairs),
+            )
+            later = f"WHERE key > ? ORDER BY key LIMIT {_KEYS_AT_ONCE}"
+            saved = self._records(later, [saved[-1][0]])
+
+    def clear_series(self) -> None:
+        self._db.execute("DELETE FROM series")
+
+    def clear_notes(self, but: Collection[Note[Any] | Topic[Any]]) -> None:
+        for topic, name in self._query("SELECT topic, name FROM notes"):
+            if (note := Note(name, object, topic)) not in but and Topic(topic, object) not in but:
+                self._write(note, None)
 
     def remove(self, keys: Iterable[bytes]) -> None:
         self._db.executemany("DELETE FROM series WHERE key = ?", ((key,) for key in keys))
@@ -271,6 +296,11 @@ class _SavedSeed:
     def __call__(self, keys: list[bytes]) -> list[tuple[bytes, bytes]]:
         with Store(self.path) as store:
             return store.seed(keys)
+
+
+def _as_table(saved: list[tuple[bytes, bytes]]) -> Numbers:
+    records = np.frombuffer(b"".join(record for _, record in saved), "<i8")
+    return records.reshape(len(saved), -1).astype(np.int64)
 
 
 def _connect(file: Path, timeout: float) -> sqlite3.Connection:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,8 @@ import pyarrow.parquet as pq
 
 from ewabeam.core.arrays import from_bytes, to_numpy
 from ewabeam.core.columns import NEVER, TIME
-from ewabeam.state.notes import Notes
+from ewabeam.state.notes import Changes, Notes
+from ewabeam.state.records import FOLDER, FORGOTTEN, PARTS
 from ewabeam_jobs.connectors.commit import Commit
 from ewabeam_jobs.connectors.sink import Undo
 
@@ -26,6 +28,23 @@ def history_folder(notes: Notes) -> Path:
 
 def history_names(number: int) -> list[str]:
     return [f"{number}.order", f"{number}.undo"]
+
+
+def end_history(notes: Notes) -> Changes:
+    """For when a refold of the parts so far would miss rows, or use other options."""
+    if not ((noted := notes.get(FOLDER)) and noted.has_history):
+        return {}
+    ended = replace(noted, last=replace(noted.last, latest=None), has_history=False)
+    return notes.without(PARTS) | notes.without(FORGOTTEN) | {FOLDER: ended}
+
+
+def sweep_history(notes: Notes) -> None:
+    """Removes the files of the parts that can be refolded no more. Nothing may be staged."""
+    folder = history_folder(notes)
+    if folder.is_dir():
+        kept = notes.read(PARTS.name)
+        for file in (file for file in folder.iterdir() if file.stem not in kept):
+            file.unlink()
 
 
 def read_order(notes: Notes, number: int, rows: int) -> Iterator[pa.RecordBatch]:

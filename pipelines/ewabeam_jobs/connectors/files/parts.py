@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ewabeam.core.arrays import to_arrow, to_numpy
+from ewabeam.core.arrays import Numbers, to_arrow, to_numpy
 from ewabeam.core.columns import TIME
 from ewabeam.core.keys import KeyIndex, key_bytes
 from ewabeam.errors import StateError
@@ -76,6 +76,11 @@ class Parts:
         except (OSError, pa.ArrowException) as error:
             file = self.folder / self.name(part.number)
             raise StateError(f"cannot read {file} or its history back: {error}") from error
+
+    def origins(self, part: Part | None) -> Numbers | None:
+        if not (part and self.can_refold(part)):
+            return None
+        return np.concatenate([to_numpy(batch[ORIGIN], np.int32) for batch in self._order(part)])
 
     def _batches(self, part: Part) -> Iterator[pa.RecordBatch]:
         with pq.ParquetFile(self.folder / self.name(part.number)) as parquet:

@@ -12,9 +12,14 @@ _COMPARED_BYTES = 1 << 16
 
 
 class RejectsDraft:
-    def __init__(self, commit: Commit, target: Path) -> None:
+    """With `anew`, all the input is read again, so these rejects replace the earlier ones."""
+
+    def __init__(self, commit: Commit, target: Path, anew: bool = False) -> None:
+        if anew:
+            commit.stage("anew", "rejects").touch()
         # The name says where the lines will start, so a repeat can tell how far it had come.
-        self._file = commit.stage("rejects", target.stat().st_size if target.is_file() else 0)
+        start = target.stat().st_size if target.is_file() and not anew else 0
+        self._file = commit.stage("rejects", start)
 
     def add(self, lines: list[bytes]) -> None:
         with self._file.open("ab") as file:
@@ -22,6 +27,10 @@ class RejectsDraft:
 
 
 def publish_rejects(notes: Notes, target: Path) -> None:
+    for _, mark in staged(notes, "anew"):
+        if target.is_file():
+            target.write_bytes(b"")
+        mark.unlink()
     for start, file in staged(notes, "rejects"):
         target.parent.mkdir(parents=True, exist_ok=True)
         with file.open("rb") as lines, target.open("ab") as rejects:

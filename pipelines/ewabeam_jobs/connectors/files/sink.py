@@ -19,6 +19,8 @@ from ewabeam.state.store import sync
 from ewabeam_jobs.connectors.commit import Commit, move_into, staged
 from ewabeam_jobs.connectors.files.history import HistoryDraft, history_folder, history_names
 from ewabeam_jobs.connectors.files.parts import Parts
+from ewabeam_jobs.connectors.files.swap import finish_swap, is_swapping, stage_swap
+from ewabeam_jobs.connectors.files.written import WrittenFile, written_parts
 from ewabeam_jobs.connectors.sink import Draft, Sink, Undo
 from ewabeam_jobs.writing import open_writer
 
@@ -29,15 +31,38 @@ FULL_REWRITES = 8_000_000
 
 
 class FolderSink(Sink):
+    starts_over = False  # the next commit's rows replace all that the output holds
+
     def parts(self, notes: Notes) -> Parts:
         return Parts(notes, Path(str(self.settings.output)), str(self.settings.format))
 
     def draft(self, commit: Commit, options: Options) -> "FolderDraft":
         refold = self.settings.late == "refold" and options.time is not None
+        if self.starts_over:
+            stage_swap(commit, self.parts(commit.notes).folder)
         return FolderDraft(self.parts(commit.notes), commit, options, refold)
+
+    def written(self, notes: Notes) -> list[WrittenFile]:
+        """All the job's rows, each key's in the order of their folding. Or it raises Lacking."""
+        return written_parts(self.parts(notes))
+
+    def start_over(self, notes: Notes) -> None:
+        """The notes are saved only with the commit that then replaces the output."""
+        self.starts_over = True
+        notes.update(notes.without(PARTS) | {FOLDER: None, BACKFILL: None})
+
+    def check_takes_other_columns(self, notes: Notes) -> None:
+        folder = self.parts(notes).folder
+        if folder.is_dir() and any(name[0] not in "._" for name in os.listdir(folder)):
+            raise StateError(
+                f"the new options would change the columns of {folder}: "
+                "write to a new folder, or use --on-change rebuild"
+            )
 
     def publish(self, notes: Notes) -> None:
         publish_history(notes)
+        finish_swap(notes, self.parts(notes).folder)
+        self.starts_over &= not notes.get(FOLDER)
         _publish(notes, "part", self.parts(notes).folder)
 
     def roll_back(self, notes: Notes) -> None:
@@ -54,6 +79,8 @@ class FolderSink(Sink):
 
     def check(self, notes: Notes) -> None:
         """Refuses a folder whose rows this state would write a second time."""
+        if self.starts_over or is_swapping(notes):
+            return
         parts = self.parts(notes)
         folder = parts.folder
         if folder.exists() and not folder.is_dir():
@@ -93,14 +120,6 @@ def _publish(notes: Notes, role: str, folder: Path) -> None:
             folder.mkdir(parents=True, exist_ok=True)
             sync(folder.absolute().parent)
         move_into(folder, files)
-
-
-def end_history(commit: Commit) -> None:
-    """For a commit whose rows go elsewhere: a refold of the folder's parts would miss them."""
-    if (noted := commit.notes.get(FOLDER)) and noted.has_history:
-        last = replace(noted.last, latest=None)
-        commit.changes[FOLDER] = replace(noted, last=last, has_history=False)
-        commit.changes[PARTS[last.number]] = None
 
 
 def _shorten(file: Path, part: Part, form: str) -> None:

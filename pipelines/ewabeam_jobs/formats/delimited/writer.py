@@ -55,6 +55,10 @@ def _inert(texts: pa.Array) -> pa.Array:
     return pc.replace_with_mask(texts, to_arrow(suspect), safe)
 
 
+def before_inert(texts: pa.Array) -> pa.Array:
+    return pc.replace_substring_regex(texts, r"^'([=+@\t\r-])", r"\1")
+
+
 def _quoted(texts: pa.Array) -> pa.Array:
     # A semicolon or tab too: a spreadsheet set to split there could find a formula after it.
     if not count_of(b',"\n\r;\t', content(texts)):

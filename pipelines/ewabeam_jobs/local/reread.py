@@ -1,0 +1,80 @@
+"""A rebuild from the source files: the job forgets them, and its next commit takes them all."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from ewabeam.errors import DataError
+from ewabeam.options import Options
+from ewabeam.state import records
+from ewabeam.state.store import Store
+from ewabeam_jobs import console
+from ewabeam_jobs.connectors.continuing import cannot_rebuild
+from ewabeam_jobs.connectors.files.contents import Content, stamp_of
+from ewabeam_jobs.connectors.files.sink import FolderSink
+from ewabeam_jobs.connectors.files.watch import absolute
+from ewabeam_jobs.connectors.source import Poll
+from ewabeam_jobs.formats.files import InputFile, find_files
+from ewabeam_jobs.formats.layout import Layout
+from ewabeam_jobs.formats.rows import Lacking
+from ewabeam_jobs.formats.texts import folded
+from ewabeam_jobs.inference.roles import survey
+from ewabeam_jobs.local.start_over import start_over
+from ewabeam_jobs.settings import Settings
+
+# What the state knows of other things than its rows.
+_KEPT = (records.ID, records.COMMIT, records.OUTPUT, records.DELTA, records.EVENTS)
+_KEPT_WATCH = (records.WATCHED_COMMIT, records.WATCH_PAGES)
+
+
+@dataclass
+class Reread:
+    settings: Settings
+    store: Store
+    earlier: Layout
+    old: Options
+
+    @cached_property
+    def layout(self) -> Layout:
+        return survey(list(self._files.values()), self.settings.reading, every_field=True)
+
+    @cached_property
+    def _files(self) -> dict[str, InputFile]:
+        is_files = self.settings.source_kind == "files"
+        files = find_files(self.settings.inputs, needed=False) if is_files else []
+        return {absolute(file.path): file for file in files}
+
+    def adds_columns(self) -> bool:
+        if not self._files:
+            return False
+        known = set(map(folded, self.earlier.schema.names))
+        try:
+            return not known >= set(map(folded, self.layout.schema.names))
+        except DataError:
+            return False  # the run itself names what is wrong
+
+    def begin(self, sink: FolderSink) -> "Reread":
+        store = self.store
+        if self.settings.source_kind != "files":
+            raise Lacking
+        origins = store.all(records.ORIGINS).values()
+        if any(o.unit not in ("line", "row") or o.source == "standard input" for o in origins):
+            raise Lacking("some rows came from no file")
+        self._owed = {self._holder(read) for read in store.all(records.FILES).values()}
+        new = self.settings.options_for(self.layout)
+        start_over(self.settings, store, sink, self.old, new)
+        store.clear_notes(but=(*_KEPT, *_KEPT_WATCH))
+        console.note(f"rebuilding from {len(self._files):,} files")
+        return self
+
+    def check_taken(self, polled: Poll) -> None:
+        """Before the commit that replaces the output."""
+        taken = {file.path for file in polled.position.values() if hasattr(file, "path")}
+        for path in sorted(self._owed - taken):
+            raise cannot_rebuild(f"{path} cannot be read under the new options")
+
+    def _holder(self, read: records.ReadFile) -> str:
+        if file := self._files.get(read.path):
+            content = Content(file, self.earlier.options)
+            if stamp_of(file) == read.stamp or content.starts_with(read.digest):
+                return read.path
+        raise Lacking(f"{read.path} is no longer there as it was read")
