@@ -138,9 +138,9 @@ class _ValueFold:
         if at := self._at("raw", decay):  # first, since it leaves its own errors and moves
             average(self._readings, at, self._out("raw", decay), corrected=False)
         if at := self._at("variance", decay):
-            given = slots, self._readings, weights, *rates, floats, self._at("ewa", decay)
+            own = slots, self._readings, weights, *rates, floats, self._at("ewa", decay)
             outs = (self._wanted(stat, decay) for stat in ("var", "std", "zscore"))
-            spreads.average_and_variance(*given, corrected, ages, ewas, errors, moves, at, *outs)
+            spreads.average_and_variance(*own, corrected, ages, ewas, errors, moves, at, *outs)
         elif (unheld := self._average("ewa", decay, average, ewas)) is not None:
             if len(errors) and (options.hold or self._is_angle):
                 self._errors(decay, ewas, errors)
