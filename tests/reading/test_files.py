@@ -291,7 +291,7 @@ def test_small_files_read_together_as_they_do_alone(save, monkeypatch, flaw):
     assert len(together.parts) < len(alone.parts) or flaw == "many rows"
     assert together.table.to_pylist() == alone.table.to_pylist()
     assert (together.rejects, together.lines) == (alone.rejects, alone.lines)
-    assert len(together.rejects) == 50 * (flaw == "no key")
+    assert (together.rejects, together["k"].count("")) == ([], 50 * (flaw == "no key"))
     assert [o.source for rows in together.parts for o in rows.origins] == [
         rows.source for rows in alone.parts
     ]

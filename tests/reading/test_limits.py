@@ -13,8 +13,13 @@ from reading.tools import read
 def test_line_length(save, before, pack):
     rows = b"v,note\n" + b"1,abcdefghi\n" * before
     assert read(save(pack(rows + b"2," + b"x" * (limits.LINE_BYTES - 2) + b"\n"))).values[-1] == 2
-    with pytest.raises(DataError, match=f"line {before + 2} is longer than the limit of 8 MiB"):
-        read(save(pack(rows + b"2," + b"x" * limits.LINE_BYTES + b"\n")))
+    result = read(save(pack(rows + b"2," + b"x" * (3 * limits.LINE_BYTES) + b"\n3,y\n4,z\n")))
+    assert (result.values[-2:], result.lines[-1]) == ([3, 4], before + 4)
+    assert [(r.number, r.reason) for r in result.rejects] == [
+        (before + 2, "it is longer than the limit of 8 MiB")
+    ]
+    with pytest.raises(DataError, match="line 1 is longer than the limit of 8 MiB"):
+        read(save(pack(b"x" * (limits.LINE_BYTES + 1))))
 
 
 def test_columns(save):

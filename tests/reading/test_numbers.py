@@ -66,7 +66,7 @@ def test_valid_range(save):
     assert read(save(table([1, -1])), valid=["v=0:"]).values == [1, None]
 
 
-@pytest.mark.parametrize("text", ["v", "v=1", "v=2:1", "=1:2", "v=a:b", "v=nan:1", "k=1:2"])
+@pytest.mark.parametrize("text", ["v", "v=2:1", "=1:2", "v=a:b", "v=nan:1", "k=1:2"])
 def test_a_wrong_valid_range_is_refused(save, text):
     with pytest.raises(UsageError, match="--valid"):
         read(save(table([1])), valid=[text])
@@ -84,16 +84,16 @@ def test_a_bad_alpha_empties_its_reading(save):
 
 
 def test_a_suspect_marker_is_pointed_out_and_kept(save):
-    result = read(save(table([20.5, -9999, 21.5, -9999])))
-    assert result.values == [20.5, -9999, 21.5, -9999]
-    assert ["--missing -9999" in note and "in 2 of" in note for note in result.notes()] == [True]
-    assert read(save(table([20.5, -9999])), missing=["-9999"]).notes() == []
+    result = read(save(table([20.5, -200, 21.5, -200])))
+    assert result.values == [20.5, -200, 21.5, -200]
+    assert ["--missing -200" in note and "in 2 of" in note for note in result.notes()] == [True]
+    assert read(save(table([20.5, -200])), missing=["-200"]).notes() == []
     assert read(save(table(range(1000)))).notes() == []
 
 
 def test_a_column_that_is_mostly_not_numbers_fails(save):
     with pytest.raises(DataError, match=r"most of 'v' is not numbers.*12 kg"):
-        read(save(table(["12 kg", "13 kg", "1"])), value="v")
+        read(save(table(["12 kg", "13 lb", "1"])), value="v")
 
 
 def test_the_value_may_be_left_out_only_where_one_remains(save):

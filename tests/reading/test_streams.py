@@ -92,7 +92,7 @@ def test_a_number_as_a_key_keeps_its_digits():
 
 
 def test_bare_numbers_are_keyed_by_topic_and_timed_by_arrival():
-    payloads, keys = [b"21.5", b"off", b" 3\n", b"4"], ["home/a", "home/a", b"home/b", None]
+    payloads, keys = [b"21.5", b"hello", b" 3\n", b"4"], ["home/a", "home/a", b"home/b", None]
     result = messages(
         payloads, None, keys, [1000, 2000, 3001, 4000], key_from_message=True, value="temp"
     )

@@ -21,7 +21,7 @@ FORMATS = {
     ),
     "arrow": Format((b"ARROW1", b"\xff" * 4), (".arrow", ".feather"), "arrow:ArrowTable"),
     "workbook": Format((b"PK\3\4", b"\xd0\xcf\x11\xe0"), (".xlsx",), lines="workbooks:as_csv"),
-    "array": Format(lines="json.lines:from_array"),
+    "array": Format(lines="json.documents:as_lines"),
     "csv": Format(writer="delimited.writer:CsvWriter"),
     "jsonl": Format(messages="json.messages", writer="json.writer:JsonLinesWriter"),
 }

@@ -13,8 +13,11 @@ from ewabeam.core.arrays import Numbers
 from ewabeam_jobs.formats import limits
 from ewabeam_jobs.formats.decoding import to_utf8
 from ewabeam_jobs.formats.fast_text.delimiters import count_of
+from ewabeam_jobs.formats.rows import Reject
 
 NEWLINE = ord("\n")
+FILLED_LINE = re.compile(rb'[^\s,;|"\0][^\n]*')  # more than the delimiters of an empty row
+_SHOWN_BYTES = 1000
 
 
 class Position(NamedTuple):
@@ -69,6 +72,21 @@ class Block:
         return self if data is self.data else Block(data, self.source, self.start)
 
 
+class LongLine(Block):
+    """Stands for a line past the limit, and holds only its start."""
+
+    def __init__(self, first: bytes, source: str, start: Position, size: int, ended: bool) -> None:
+        super().__init__(first[:_SHOWN_BYTES] + b"\n" * ended, source, start)
+        self.end = self.end._replace(offset=start.offset + size)
+
+    def in_utf8(self, encoding: str) -> "Block":
+        return self
+
+    def reject(self) -> Reject:
+        reason = f"it is longer than the limit of {limits.LINE_BYTES // limits.MIB} MiB"
+        return Reject(self.source, self.start.line + 1, reason, self.line(0) + "...")
+
+
 def is_garbled(line: str) -> bool:
     """It has bytes that are no text, or the spaced-out letters of UTF-16."""
     is_plain = line.isascii() and "\0" not in line
@@ -103,18 +121,33 @@ def cut_blocks(
 
     With a `delimiter`, a quoted cell may hold line ends, and no block ends inside one.
     """
-    rest = b""
+
+    def read(wanted: int, offset: int) -> bytes:
+        wanted = wanted if stop is None else min(wanted, stop - offset)
+        more: bytes = stream.read(wanted) if wanted > 0 else b""
+        return more if newline == "\n" else more.replace(newline.encode(), b"\n")
+
+    rest = unread = b""
     while True:
-        wanted = max(size, len(rest))
-        if stop is not None:
-            wanted = min(wanted, stop - start.offset - len(rest))
-        more = stream.read(wanted) if wanted > 0 else b""
-        if newline != "\n":
-            more = more.replace(newline.encode(), b"\n")
-        first_end = more.find(b"\n")
-        unended = len(rest) - rest.rfind(b"\n") - 1
-        if unended + (len(more) if first_end < 0 else first_end) > limits.LINE_BYTES:
-            raise limits.line_too_long(source, start.line + rest.count(b"\n") + 1)
+        wanted = min(max(size, len(rest)), limits.LINE_BYTES)  # so no long line lies wholly inside
+        more, unread = unread or read(wanted, start.offset + len(rest)), b""
+        first_end, whole = more.find(b"\n"), rest.rfind(b"\n") + 1
+        if len(rest) - whole + (len(more) if first_end < 0 else first_end) > limits.LINE_BYTES:
+            if whole:
+                yield (block := Block(rest[:whole], source, start))
+                start = block.end
+            first, length = rest[whole:] + more.partition(b"\n")[0], len(rest) - whole
+            while more and b"\n" not in more:
+                length += len(more)
+                more = read(wanted, start.offset + length)
+            last, line_end, unread = more.partition(b"\n")
+            yield (
+                block := LongLine(
+                    first, source, start, length + len(last + line_end), bool(line_end)
+                )
+            )
+            start, rest = block.end, b""
+            continue
         ended = more.rfind(b"\n") + 1
         data = (
             more if ended == len(more) and not rest else b"".join([rest, memoryview(more)[:ended]])

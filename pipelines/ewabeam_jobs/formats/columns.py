@@ -13,6 +13,7 @@ from ewabeam.durations import UNIT_NANOS
 from ewabeam.errors import DataError, UsageError, unknown
 from ewabeam.options import is_hidden
 from ewabeam_jobs.formats.files import folder_columns
+from ewabeam_jobs.formats.paths import reached
 from ewabeam_jobs.formats.rows import Cells
 from ewabeam_jobs.formats.texts import (
     as_text,
@@ -74,6 +75,10 @@ def aligned(cells: Cells, names: list[str]) -> tuple[dict[str, pa.Array], list[s
     spare = {folded(name): name for name in columns.keys() - names}
     own = {name: name if name in columns else spare.pop(folded(name), None) for name in names}
     found = {name: columns[spelled] for name, spelled in own.items() if spelled is not None}
+    for name in own.keys() - found.keys():
+        if "." in name and (part := reached(name, columns)) is not None:
+            found[name] = part
+    found = {name: found[name] for name in names if name in found}
     others = [name for name in spare.values() if columns[name].null_count < len(cells.batch)]
     return found, others
 

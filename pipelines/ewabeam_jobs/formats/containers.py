@@ -4,7 +4,7 @@ import io
 from codecs import BOM_UTF8
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
@@ -14,10 +14,14 @@ from ewabeam.errors import DataError
 from ewabeam_jobs.formats import FORMATS, limits, load
 from ewabeam_jobs.formats.decoding import encoding_of, is_wide, to_utf8
 from ewabeam_jobs.formats.files import blaming, open_file
+from ewabeam_jobs.formats.json.documents import is_document
 from ewabeam_jobs.formats.options import ReadOptions
 
 _MARKS = {mark: name for name, form in FORMATS.items() for mark in form.marks}
-_COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"BZh91AY&": "bz2"}
+_COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
+_COMPRESSIONS |= {
+    b"BZh%d%b" % (n, mark): "bz2" for n in range(1, 10) for mark in (b"1AY&", b"\x17rE8")
+}
 _PEEK = 256
 
 
@@ -56,8 +60,14 @@ def container_of(path: str, options: ReadOptions) -> Container:
             raise DataError(f"{path} is a compressed table, not text: unpack it first")
         encoding = encoding_of(head, options.encoding)
         start = b"".join(to_utf8(encoding)(head).removeprefix(BOM_UTF8).split())
-    kind = "array" if start.startswith((b"[{", b"[[{")) else "text"
-    return Container(kind, compression, encoding)
+    text = Container("text", compression, encoding)
+
+    def first_bytes(size: int) -> bytes:
+        with open_text(path, text, options) as stream:
+            return bytes(stream.read(size)).removeprefix(BOM_UTF8)
+
+    wrapped = start.startswith(b"{") and is_document(path, first_bytes, options)
+    return replace(text, kind="array") if wrapped or start.startswith((b"[{", b"[[{")) else text
 
 
 def _marked(head: bytes, marks: dict[bytes, str]) -> str | None:

@@ -26,11 +26,20 @@ from ewabeam_jobs.formats.texts import (
     nulled,
     quoted,
     repeated,
+    text_array,
     trimmed,
     where,
 )
 from ewabeam_jobs.formats.times.parsing import is_stamp, parse_times
+from ewabeam_jobs.formats.times.unset import (
+    FIRST_MONTH,
+    YEAR_2000,
+    in_first_month,
+    is_historic,
+    is_recent,
+)
 from ewabeam_jobs.formats.times.zones import instants
+from ewabeam_jobs.formats.values import MARKERS, among, marked, without_unit
 
 # For rows in the hour that repeats (their numbers, keys and wall times): is each after the change?
 AreLater = Callable[[Numbers, Sequence[Hashable], Numbers], Numbers]
@@ -100,6 +109,7 @@ class _Conversion:
         self.dropped: dict[int, Callable[[int], str]] = {}  # rejected alone, with the reason
         self.flawed: dict[int, list[str]] = {}  # rows that stay, with a cell emptied
         self.unreadable: dict[str, Numbers] = {}
+        self.early: set[int] = set()
         self.others, self.outgrown = others, set[str]()
 
     def rows(self) -> Rows:
@@ -114,9 +124,11 @@ class _Conversion:
             self._read_value(name)
         for name in layout.alpha_column:
             self.columns[name] = self._numbers(name)
-            self._refuse_readings(name, ALPHAS)
+        self._keep_valid()
+        for name in layout.alpha_column:
+            self._keep_allowed(name, ALPHAS)
         for name in layout.weight_column:
-            self._refuse_readings(name, WEIGHTS)
+            self._keep_allowed(name, WEIGHTS)
         if self.cells.separated and (self.dropped or self.flawed):
             self._drop_headers()
         arrays = [self._in_type(field) for field in layout.schema]
@@ -139,14 +151,13 @@ class _Conversion:
             )
 
     def _read_key(self, name: str) -> None:
-        keys = self.given[name]
-        absent = None
-        if (
-            self.cells.raw and keys.type == pa.float64()
-        ):  # a JSON number, which 1e+10 would misspell
+        keys, kind = self.given[name], self.layout.schema.field(name).type
+        is_text = kind == pa.string() or pa.types.is_dictionary(kind)
+        if is_text and keys.type == pa.float64():  # a whole number, which 1e+10 would misspell
             whole = keys.cast(pa.int64(), safe=False)
             is_whole = pc.equal(whole.cast(pa.float64(), safe=False), keys)
             keys = nulled(pc.if_else(is_whole, as_text(whole), as_text(keys)), is_blank(keys))
+        absent = None
         if self.cells.raw and keys.type == pa.string():
             keys = trimmed(keys)
             if content(keys).max(initial=0) > 127:
@@ -156,8 +167,12 @@ class _Conversion:
             absent = is_blank(keys) if keys.type != pa.string() else to_mask(keys.is_null())
         elif pa.types.is_dictionary(keys.type) and keys.dictionary.null_count:
             absent = to_mask(keys.dictionary_decode().is_null())
-        if absent is not None:
-            self._drop(absent, lambda _: f"its key {quoted(name)} is empty")
+        if absent is not None and absent.any():
+            if len(self.layout.key) > 1 and is_text:
+                keys = nulled(as_text(keys), absent).fill_null(text_array([""])[0])
+            else:
+                self._drop(absent, lambda _: f"its key {quoted(name)} is empty")
+                self.outgrown.update([name] if len(self.layout.key) > 1 else [])
         self.columns[name] = keys
 
     def _read_time(self) -> None:
@@ -171,10 +186,30 @@ class _Conversion:
         elif form.zoned and not is_stamp(columns[0].type):
             reason = "its time names no offset from UTC as the others do; give --timezone"
             self._drop(~zoned, lambda _: reason)
+        self._drop_early(nanos, unreadable)
         self.columns[TIME] = to_arrow(nanos)
         kind = layout.schema.field(layout.time[0]).type
         if len(columns) == 1 and pa.types.is_timestamp(kind) and not is_stamp(columns[0].type):
             self.columns[layout.time[0]] = to_arrow(nanos, unreadable).view(pa.timestamp("ns"))
+
+    def _drop_early(self, nanos: Numbers, unreadable: Numbers) -> None:
+        layout = self.layout
+        if (earliest := layout.options.earliest()) is not None:
+            early = nanos < earliest
+            reason = f"its time is before --since {layout.options.since}"
+        elif (
+            layout.time_is_counter
+            or layout.arrival
+            or nanos.min(initial=YEAR_2000) >= FIRST_MONTH[1]
+        ):
+            return
+        else:
+            times = nanos[~unreadable]
+            is_unset = not is_historic(times) if layout.recent else is_recent(times)
+            early = in_first_month(nanos) & is_unset
+            reason = "its time lies in January 1970: its clock was not set"
+        self.early = set(np.flatnonzero(early).tolist()) - self.dropped.keys()
+        self._drop(early, lambda _: reason)
 
     def _why_no_time(self, row: int) -> str:
         assert self.layout.time_format
@@ -230,7 +265,7 @@ class _Conversion:
                 blank &= is_blank(trimmed(column) if column.type == pa.string() else column)
         return blank
 
-    def _numbers(self, name: str) -> pa.Array:
+    def _numbers(self, name: str, quietly: bool = False) -> pa.Array:
         column, markers = self.given[name], self.layout.options.missing
         if pa.types.is_dictionary(column.type):
             column = column.dictionary_decode()
@@ -240,46 +275,64 @@ class _Conversion:
                 column = to_arrow(plain, to_mask(column.is_null()))
         else:
             text, _ = conformed(column, pa.field(name, pa.string()), self.cells.source)
+            if unit := dict(self.layout.units).get(name):
+                text = without_unit(text, unit)
             column, rows = parse_numbers(text, self.layout.decimal, markers)
-            self.unreadable[name] = rows
-            self._flag_unreadable(rows, name)
+            if not quietly:
+                self.unreadable[name] = rows
+                self._flag_unreadable(text, rows, name)
         # Text spells "no reading" in many ways, and all of them come out the same.
         return nulled(column, np.isnan(to_numpy(column, np.float64))) if self.cells.raw else column
 
-    def _flag_unreadable(self, rows: Numbers, name: str) -> None:
-        cells = as_text(self.given[name].take(to_arrow(rows))).to_pylist() if len(rows) else []
+    def _flag_unreadable(self, text: pa.Array, rows: Numbers, name: str) -> None:
+        cells = text.take(to_arrow(rows)).to_pylist() if len(rows) else []
+        unit = dict(self.layout.units).get(name)
         other_mark = np.array([looks_like_number(cell) for cell in cells], np.bool_)
-        self._flag(rows[~other_mark], name, "is not a number")
+        self._flag(rows[~other_mark], name, "is not a number" + (f" in {unit}" if unit else ""))
         self._flag(rows[other_mark], name, "needs --decimal: its marks differ from the others'")
 
     def _read_value(self, name: str) -> None:
-        column = self._numbers(name)
-        for marker in self.layout.options.missing:
-            number = parse_number(marker, EITHER)
-            if number is None:
-                number = parse_number(marker, self.layout.decimal)
-            if number is not None:
-                if self.given[name].type == pa.float32():
-                    number = float(np.float32(number))
-                column = nulled(column, to_numpy(column, np.float64) == number)
-        for ranged, low, high in self.layout.valid:
-            if ranged == name:
-                numbers = to_numpy(column, np.float64)
-                invalid = ((numbers < low) | (numbers > high)) & to_mask(column.is_valid())
-                self._flag(np.flatnonzero(invalid), name, f"is outside --valid {low:g}:{high:g}")
-                column = nulled(column, invalid)
+        column, layout, held_as = self._numbers(name), self.layout, self.given[name].type
+        for text in layout.options.missing:
+            number = parse_number(text, EITHER)
+            if (
+                number := parse_number(text, layout.decimal) if number is None else number
+            ) is not None:
+                column = nulled(column, marked(column, [number], held_as))
+        if np.fmin.reduce(to_numpy(column, np.float64), initial=0) <= max(MARKERS):
+            ranges = [(low, high) for judged, low, high in layout.valid if judged == name]
+            markers = [m for m in MARKERS if not any(low <= m <= high for low, high in ranges)]
+            found = marked(column, markers, held_as)
+            self._flag(np.flatnonzero(found), name, "is a logger's marker for no reading")
+            column = nulled(column, found)
         self.columns[name] = column
 
-    def _refuse_readings(self, name: str, allowed: Allowed) -> None:
-        """Empty the readings of the rows whose number in column `name` is not `allowed`."""
+    def _keep_valid(self) -> None:
+        for name, low, high in self.layout.valid:
+            own = name in self.layout.numeric_inputs
+            column = self.columns[name] if own else self._numbers(name, quietly=True)
+            numbers = to_numpy(column, np.float64)
+            inside = (numbers >= low) & (numbers <= high) & to_mask(column.is_valid())
+            self._refuse_readings(~inside, name, f"is outside --valid {low:g}:{high:g}")
+        for name, allowed in self.layout.allowed:
+            inside = among(self.columns[name], allowed)
+            self._refuse_readings(~inside, name, f"is outside --valid {','.join(allowed)}")
+
+    def _keep_allowed(self, name: str, allowed: Allowed) -> None:
         numbers = readings(pa.RecordBatch.from_arrays([self.columns[name]], [name]), name)
         if (bad := outside(numbers, allowed)) is not None:
-            present = [where(pc.is_finite(self.columns[value])) for value in self.layout.value]
-            bad &= np.any(present, axis=0)
-            fault = f"is no {allowed.noun}: it must be {allowed.words}"
-            self._flag(np.flatnonzero(bad), name, fault)
-            for value in self.layout.value:
-                self.columns[value] = nulled(self.columns[value], bad)
+            self._refuse_readings(bad, name, f"is no {allowed.noun}: it must be {allowed.words}")
+
+    def _refuse_readings(self, bad: Numbers, name: str, fault: str) -> None:
+        """A reading that is `bad` costs only itself; any other cell costs its row's readings."""
+        if not bad.any():
+            return
+        layout = self.layout
+        refused = [name] if name in (*layout.value, *layout.against) else layout.value
+        bad = bad & ~np.all([is_blank(self.columns[value]) for value in refused], axis=0)
+        self._flag(np.flatnonzero(bad), name, fault)
+        for value in refused:
+            self.columns[value] = nulled(self.columns[value], bad)
 
     def _in_type(self, field: pa.Field) -> pa.Array:
         column, lost = conformed(self.columns[field.name], field, self.cells.source)
@@ -309,7 +362,9 @@ class _Conversion:
         if self.dropped:
             blank = self._blank_rows() if cells.separated else np.zeros(self.count, np.bool_)
             rejects += [
-                cells.reject(row, why(row)) for row, why in self.dropped.items() if not blank[row]
+                cells.reject(row, why(row), early=row in self.early)
+                for row, why in self.dropped.items()
+                if not blank[row]
             ]
             keep = np.ones(self.count, np.bool_)
             keep[list(self.dropped)] = False

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
@@ -16,10 +16,12 @@ from ewabeam.errors import DataError, UsageError
 from ewabeam_jobs.formats import lakes, stores
 
 _NOT_DATA = re.compile(
-    r"^[._]|^~\$|~$|^(readme|license)(\.\w+)?$|^(thumbs\.db|desktop\.ini)$"
+    r"^[._]|^~\$|~$|\._COPYING_$|^(readme|license)(\.\w+)?$|^(thumbs\.db|desktop\.ini)$"
     r"|\.(tmp|part|rejects\.jsonl|prom|crc|lock|md|pdf|png|jpe?g|html|ya?ml)$",
     re.IGNORECASE,
 )
+# As in Hive and Spark, a partition is data whatever its name and value.
+_NO_DATA_INSIDE = re.compile(r"\..*|_[^=]*|[^=]*\.(tmp|part)", re.IGNORECASE)
 _SUFFIXES = re.compile(r"(\.[a-z][a-z0-9]*)?(\.\d+)?(\.(gz|zst|bz2))?$", re.IGNORECASE)
 
 
@@ -69,27 +71,43 @@ def _local(name: str) -> list[InputFile]:
         if not os.path.isfile(name):
             raise UsageError(f"{name} is not a regular file; to read a pipe, use: ewabeam stream -")
         return [InputFile(name, size)]
-    matches = glob.glob(name, recursive=True)
-    wanted = [path for path in matches if not _NOT_DATA.search(os.path.basename(path))]
+    spelled = name.split(os.sep)  # a folder that the glob names is wanted, whatever its name
+
+    def is_wanted(path: str) -> bool:
+        *folders, last = (path + os.sep * os.path.isdir(path)).split(os.sep)
+        return _is_data([folder for folder in folders if folder not in spelled], last)
+
+    wanted = list(filter(is_wanted, glob.glob(name, recursive=True)))
     files = [file for path in wanted for file in _local(path)]
     return lakes.without_removed(files, {os.path.dirname(path) or "." for path in wanted})
 
 
-def _walk(folder: str) -> Iterator[InputFile]:
+def _is_data(folders: Iterable[str], name: str) -> bool:
+    return not (_NOT_DATA.search(name) or any(map(_NO_DATA_INSIDE.fullmatch, folders)))
+
+
+def _walk(folder: str, links: tuple[str, ...] = ()) -> Iterator[InputFile]:
+    """`links` are the folders that links have led to on the way, so that a circle ends."""
     if lakes.has_log(folder):
         yield from map(InputFile._make, lakes.table_files(folder))
         return
     with os.scandir(folder) as entries:
         for entry in entries:
-            if _NOT_DATA.search(entry.name):
-                continue
             try:
-                if entry.is_dir(follow_symlinks=False):
-                    yield from _walk(entry.path)
-                elif entry.is_file():
-                    yield InputFile(entry.path, entry.stat().st_size)
+                if entry.is_file():
+                    if not _NOT_DATA.search(entry.name):
+                        yield InputFile(entry.path, entry.stat().st_size)
+                elif entry.is_dir() and not _NO_DATA_INSIDE.fullmatch(entry.name):
+                    if not entry.is_symlink():
+                        yield from _walk(entry.path, links)
+                    elif _leads_on(target := os.path.realpath(entry.path), folder, links):
+                        yield from _walk(entry.path, (*links, target))
             except FileNotFoundError:
                 continue  # moved away while we looked
+
+
+def _leads_on(target: str, folder: str, links: tuple[str, ...]) -> bool:
+    return target not in links and not Path(folder).resolve().is_relative_to(target)
 
 
 def _remote(url: str) -> list[InputFile]:
@@ -101,7 +119,7 @@ def _remote(url: str) -> list[InputFile]:
         InputFile(path, size)
         for path, size in lakes.as_logs_say(sizes).items()
         if stores.matches(levels := path.removeprefix(root).split("/"), pattern)
-        and not any(map(_NOT_DATA.search, levels))
+        and _is_data(levels[:-1], levels[-1])
     ]
     return lakes.without_removed(files, [root] if stores.is_s3(url) and "=" in root else [])
 

@@ -12,7 +12,7 @@ from ewabeam.state.codec import from_stored, stored, to_stored
 from ewabeam_jobs.formats.delimited.reader import Dialect
 from ewabeam_jobs.formats.json.lines import JsonShape
 from ewabeam_jobs.formats.options import ReadOptions
-from ewabeam_jobs.formats.texts import listed
+from ewabeam_jobs.formats.texts import listed, quoted
 from ewabeam_jobs.formats.times.parsing import TimeFormat
 
 
@@ -37,6 +37,10 @@ class Layout:
     message_format: str = stored("message_format", "jsonl")
     weight_column: tuple[str, ...] = stored("weight_column", ())
     against: tuple[str, ...] = stored("against", ())
+    allowed: tuple[tuple[str, tuple[str, ...]], ...] = stored("allowed", ())  # the lists of --valid
+    units: tuple[tuple[str, str], ...] = stored("units", ())  # that follow a column's numbers
+    recent: bool = stored("recent", False)  # the times lie after 2000, so none in 1970 is true
+    doubt: str = stored("doubt", "")  # why the next row may contradict what was settled
 
     @property
     def numeric_inputs(self) -> tuple[str, ...]:
@@ -58,7 +62,8 @@ class Layout:
     def input_names(self) -> list[str]:
         """The columns that are read from each source."""
         added = {TIME, self.source_key, *(self.time if self.arrival else ())}
-        return [name for name in self.schema.names if name not in added]
+        judged = [*(name for name, _, _ in self.valid), *dict(self.allowed)]
+        return [name for name in dict.fromkeys([*self.schema.names, *judged]) if name not in added]
 
     def lacking(self, names: Collection[str]) -> list[str]:
         """What a source with these columns is short of: a key, a time or its every value."""
@@ -78,6 +83,7 @@ class Layout:
             time = f"time {listed(self.time)} ({form}{zone})"
         parts = [f"key {listed(self.key)}" if self.key else "no key", time]
         parts.append(f"value {listed(self.value)}" + " (decimal comma)" * (self.decimal == ","))
+        parts += [f"{quoted(name)} in {unit}" for name, unit in self.units]
         if self.dialect:
             parts.append(self.dialect.describe())
         return "; ".join(parts)

@@ -20,6 +20,8 @@ from ewabeam_jobs.formats.texts import (
 )
 
 MISSING = frozenset(["", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "none", "\\n"])
+MISSING |= {"unavailable", "unknown"}
+SWITCHES = {"true": 1.0, "on": 1.0, "false": 0.0, "off": 0.0}
 # Where the sample showed no decimal mark, each cell shows its own, and 1,234 is unreadable.
 EITHER = ""
 UNSURE = "?"  # and so is 1.234
@@ -84,7 +86,8 @@ def parse_numbers(
     values, absent = to_numpy(plain, np.float64).copy(), to_mask(plain.is_null()).copy()
     distinct = cells.filter(to_arrow(odd)).dictionary_encode()
     texts, codes = distinct.dictionary.to_pylist(), to_numpy(distinct.indices, np.int32)
-    values[odd] = np.array([parse_number(text, decimal) for text in texts], np.float64)[codes]
+    known = [SWITCHES.get(text.lower(), parse_number(text, decimal)) for text in texts]
+    values[odd] = np.array(known, np.float64)[codes]
     absent[odd] = np.isnan(values[odd])
     marked = np.array([is_missing(text, markers) for text in texts], np.bool_)[codes]
     return to_arrow(values, absent), np.flatnonzero(odd)[absent[odd] & ~marked]

@@ -1,8 +1,10 @@
 """What a user may say about the input."""
 
 import codecs
+import re
 import zoneinfo
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 
 from ewabeam.durations import SECOND, UNIT_NANOS
 from ewabeam.errors import UsageError, unknown
@@ -32,7 +34,7 @@ class ReadOptions:
     time_unit: str | None = stored("time_unit", None)
     timezone: str | None = stored("timezone", None)
     missing: tuple[str, ...] = stored("missing", ())
-    valid: tuple[str, ...] = stored("valid", ())  # each COLUMN=MIN:MAX
+    valid: tuple[str, ...] = stored("valid", ())  # each COLUMN=MIN:MAX or COLUMN=A,B
     delimiter: str | None = stored("delimiter", None)
     decimal: str | None = stored("decimal", None)
     encoding: str | None = stored("encoding", None)
@@ -40,6 +42,7 @@ class ReadOptions:
     columns: tuple[str, ...] = stored("columns", ())
     sheet: str | None = stored("sheet", None)
     keep: tuple[str, ...] = stored("keep", ())
+    since: str | None = stored("since", None)
     # The output has typed columns, so a text time column becomes a timestamp column.
     typed_times: bool = stored("typed_times", False)
 
@@ -61,20 +64,45 @@ class ReadOptions:
         if self.timezone is not None:
             _check_zone(self.timezone)
         self.valid_ranges()
+        self.earliest()
 
     def _check_conflicts(self) -> None:
         if self.no_key and (self.key or self.key_from_file or self.key_from_message):
             raise UsageError("--no-key cannot be combined with a key")
         if self.no_time and self.time:
             raise UsageError("--no-time cannot be combined with --time")
+        if self.no_time and self.since:
+            raise UsageError("--no-time cannot be combined with --since")
         if self.time_format and self.time_unit:
             raise UsageError("give --time-format or --time-unit, not both")
 
     def named_columns(self) -> tuple[str, ...]:
         return tuple(name for role in _COLUMNS for name in getattr(self, role) if name != "*")
 
+    def earliest(self) -> int | None:
+        """The time of --since, in nanoseconds."""
+        if self.since is None:
+            return None
+        try:
+            text = self.since + {4: "-01-01", 7: "-01"}.get(len(self.since), "")
+            moment = datetime.fromisoformat(text)
+        except ValueError:
+            raise UsageError(
+                f"--since {self.since!r} must be a date or a time, such as 2024-03-01T12:00Z"
+            ) from None
+        moment = moment.replace(tzinfo=moment.tzinfo or zoneinfo.ZoneInfo(self.timezone or "UTC"))
+        return (moment - datetime.fromtimestamp(0, UTC)) // timedelta(microseconds=1) * 1000
+
     def valid_ranges(self) -> list[tuple[str, float, float]]:
-        return [_valid_range(text) for text in self.valid]
+        return [_valid_range(text) for text in self.valid if not _is_list(text)]
+
+    def valid_lists(self) -> list[tuple[str, tuple[str, ...]]]:
+        pairs = (text.rpartition("=") for text in self.valid if _is_list(text))
+        return [(column, tuple(items.split(","))) for column, _, items in pairs]
+
+    def judged_columns(self) -> list[str]:
+        names = (text.rpartition("=")[0] for text in self.valid)
+        return [name for name in names if name != "*"]
 
 
 def _delimiter(text: str) -> str:
@@ -103,6 +131,11 @@ def _check_zone(name: str) -> None:
         raise unknown("--timezone", name, sorted(zoneinfo.available_timezones())) from None
 
 
+def _is_list(text: str) -> bool:
+    column, _, items = text.rpartition("=")
+    return bool(column) and not re.search(r"(^|\d):|:[-+.\d]|:$", items)
+
+
 def _valid_range(text: str) -> tuple[str, float, float]:
     column, _, bounds = text.rpartition("=")
     try:
@@ -111,5 +144,7 @@ def _valid_range(text: str) -> tuple[str, float, float]:
     except ValueError:
         column = ""
     if not column or not low <= high:
-        raise UsageError(f"--valid {text!r} must be COLUMN=MIN:MAX, such as temp=-40:85")
+        raise UsageError(
+            f"--valid {text!r} must be a range or a list, such as temp=-40:85 or quality=Good,OK"
+        )
     return column, low, high

@@ -16,6 +16,7 @@ from ewabeam.core.columns import visible
 from ewabeam.core.dictionaries import compact
 from ewabeam.options import Options, is_hidden
 from ewabeam_jobs.formats import limits
+from ewabeam_jobs.formats.columns import conformed
 from ewabeam_jobs.formats.files import InputFile, blaming, open_file
 from ewabeam_jobs.formats.rows import Cells
 from ewabeam_jobs.formats.tables import Run, Table, Task, parquet_footer
@@ -35,6 +36,8 @@ class ParquetTable(Table):
         self._groups = [footer.row_group(index) for index in range(footer.num_row_groups)]
         widths = (group.total_byte_size // max(group.num_rows, 1) for group in self._groups)
         row_bytes = max(8 * footer.num_columns, next(widths, 0), 1)
+        leaves = map(footer.schema.column, range(footer.num_columns))
+        self._int96 = [leaf.path for leaf in leaves if leaf.physical_type == "INT96"]
         self._batch_rows = max(1, min(limits.BATCH_ROWS, limits.BATCH_BYTES // row_bytes))
 
     def runs(self) -> list[Run]:
@@ -62,6 +65,8 @@ class ParquetTable(Table):
         return parts
 
     def schema(self) -> pa.Schema | None:
+        if self._int96:
+            return super().schema()
         return self._footer.schema.to_arrow_schema() if self._footer.num_rows else None
 
     def cells(
@@ -87,11 +92,26 @@ class ParquetTable(Table):
                 buffer_size=limits.MIB if file.size > limits.MIB else 0,
                 pre_buffer=False,
                 page_checksum_verification=True,
+                coerce_int96_timestamp_unit="us",  # nanoseconds hold only 1678 to 2261
             )
             size = min(most_rows, self._batch_rows)
-            for batch in reader.iter_batches(size, groups, use_threads=False):
+            batches = reader.iter_batches(size, groups, use_threads=False)
+            if flat := [name for name in self._int96 if name in reader.schema_arrow.names]:
+                fine = pq.ParquetFile(stream, metadata=footer, pre_buffer=False)
+                nanos = fine.iter_batches(size, groups, flat, use_threads=False)
+                batches = map(_with_nanoseconds, batches, nanos)
+            for batch in batches:
                 yield self.numbered(batch, before, file.size * batch.num_rows // footer.num_rows)
                 before += batch.num_rows
+
+
+def _with_nanoseconds(batch: pa.RecordBatch, fine: pa.RecordBatch) -> pa.RecordBatch:
+    """Takes a column from `fine` where that adds digits, and no time has wrapped around."""
+    for field, nanos in zip(fine.schema, fine.columns, strict=True):
+        micros, cut = conformed(nanos, batch.schema.field(field.name), "")
+        if len(cut) and micros.equals(batch.column(field.name)):
+            batch = batch.set_column(batch.schema.get_field_index(field.name), field, nanos)
+    return batch
 
 
 def _codes_pay(chunk: pq.ColumnChunkMetaData) -> bool:

@@ -2,14 +2,14 @@
 
 import io
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple, TypeAlias
 
 import pyarrow as pa
 
 from ewabeam_jobs.formats import FORMATS, limits, load
-from ewabeam_jobs.formats.blocks import START, Block, Position, WholeLines, cut_blocks
+from ewabeam_jobs.formats.blocks import START, Block, LongLine, Position, WholeLines, cut_blocks
 from ewabeam_jobs.formats.containers import Container, open_text
 from ewabeam_jobs.formats.delimited.reader import Dialect
 from ewabeam_jobs.formats.files import InputFile
@@ -78,7 +78,9 @@ def tasks_of(piece: Piece, options: ReadOptions, coded: Sequence[str] = ()) -> I
 def cells_of(block: Block, form: Form, encoding: str = "utf-8", size: int = 0) -> list[Cells]:
     """Only the lines near an irregular one take the slow path."""
     block, step = block.in_utf8(encoding), limits.CAREFUL_BYTES
-    if block.data and (cells := form.quick_cells(block)):
+    if isinstance(block, LongLine):
+        parts = [replace(form.careful_cells(Block(b"", block.source)), rejects=[block.reject()])]
+    elif block.data and (cells := form.quick_cells(block)):
         parts = [cells]
     elif len(block.data) <= step:
         parts = [form.careful_cells(block)]

@@ -32,6 +32,7 @@ class Reject:
     raw: str
     unit: str = "line"  # what `number` counts: line, row or offset
     kept: bool = False  # the row is in the output too, with the bad cell empty
+    early: bool = False  # before --since or of an unset clock, but readable
     stray: bool = False  # a message that holds no reading, as from another kind of device
 
     def to_json(self) -> bytes:
@@ -61,9 +62,9 @@ class Cells:
     new_fields: frozenset[str] = frozenset()
     separated: bool = False  # from separated values, where a row of empty cells is a blank line
 
-    def reject(self, row: int, reason: str, kept: bool = False) -> Reject:
+    def reject(self, row: int, reason: str, kept: bool = False, early: bool = False) -> Reject:
         raw = self.raw(row) if self.raw else _row_text(self.batch, row)
-        return Reject(self.source, int(self.numbers[row]), reason, raw, self.unit, kept)
+        return Reject(self.source, int(self.numbers[row]), reason, raw, self.unit, kept, early)
 
 
 @dataclass(frozen=True)

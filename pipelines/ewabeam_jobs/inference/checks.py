@@ -46,8 +46,9 @@ class Checks:
 
     def see(self, rows: Rows) -> None:
         rejects = [reject for reject in rows.rejects if not reject.stray]
-        self._strays += (strays := len(rows.rejects) - len(rejects))
-        self._read += rows.read - strays
+        self._strays += len(rows.rejects) - len(rejects)
+        rejects = [reject for reject in rejects if not reject.early]
+        self._read += rows.read - (len(rows.rejects) - len(rejects))
         self._kept += rows.batch.num_rows
         self._unreadable.update(rows.unreadable)
         if len(self.new_fields) < 100:

@@ -20,6 +20,9 @@ TIME_WORD = re.compile(
     r"time|date|stamp|epoch|datum|zeit|fecha|created|recorded|(^|[^a-z])(ts|dt|at)$", re.I
 )
 _DELIMITERS = ("\t", ";", ",", "|", SPACES, ONE_COLUMN)  # ties go to the earlier
+_SPACED_DECIMALS = re.compile(
+    r"(?=[^,]{0,200},)[^,]*\dZ?(\s++[-+]?\d++,\d++(\s++[^,\s]++(?!,))*)+\s*"
+)
 _HEADER_ROWS = 100
 _UNIT_ROWS = 4
 _SMALL_TABLE_ROWS = 3
@@ -38,6 +41,13 @@ def sniff(
     bare = [found for other in candidates if (found := other.is_only_a_header()) is not None]
     if not best.body or (bare and all(bare)):
         raise NoRows(f"{source} holds no rows of data")
+    if best.delimiter == "," and not options.delimiter and best.splits_decimals():
+        if best.kinds[0] == TIME:
+            raise UsageError(
+                f"the commas of {source} could part fields or be decimal marks: "
+                "give --delimiter space or --delimiter comma"
+            )
+        best = _Candidate(lines, SPACES, known, options)
     limits.check_columns(best.width, source)
     return best.dialect(source)
 
@@ -58,7 +68,7 @@ class _Candidate(Grid):
         """How much the file looks like a table under this delimiter."""
         if not self.body or (self.width == 1 and self.delimiter != ONE_COLUMN):
             return -1
-        if self.width == 1 and self._has_false_fractions():
+        if self.width == 1 and self._hides_columns():
             return 0
         typed = sum(row.typed for row in self.body) / len(self.body) / min(self.width, JUDGED_CELLS)
         if not typed or self.width > limits.COLUMNS:
@@ -74,11 +84,19 @@ class _Candidate(Grid):
         texts = ("".join(c for c in row.cells if kind_of(c) == TEXT) for row in self.body)
         return score - 0.55 - all(re.search("[,;|]", text) for text in texts)
 
-    def _has_false_fractions(self) -> bool:
+    def _hides_columns(self) -> bool:
         """In 13:05:09,20, or in 1710507900,20 under ts,temp, the 20 is a reading of its own."""
+        if self.header and "\t" in self.header.cells[0]:
+            return True
         if "," not in self.body[0].cells[0]:
             return False
         return self.kinds == [TIME] or bool(self.header and re.search(r",\S", self.header.cells[0]))
+
+    def splits_decimals(self) -> bool:
+        """As in 1700000000 4,5, with no header whose commas say otherwise."""
+        named = self.header and len(self.header.fields) > 1
+        texts = (",".join(row.fields) for row in self.body)
+        return not named and all(map(_SPACED_DECIMALS.fullmatch, texts))
 
     def is_only_a_header(self) -> bool | None:
         """As in a logger's new file. None where this delimiter does not show the header."""

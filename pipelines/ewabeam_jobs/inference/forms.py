@@ -3,10 +3,19 @@
 import hashlib
 import re
 from dataclasses import replace
+from itertools import islice
 
 from ewabeam.errors import DataError
 from ewabeam_jobs.formats import limits
-from ewabeam_jobs.formats.blocks import START, Block, Position, cut_blocks, is_garbled
+from ewabeam_jobs.formats.blocks import (
+    FILLED_LINE,
+    START,
+    Block,
+    LongLine,
+    Position,
+    cut_blocks,
+    is_garbled,
+)
 from ewabeam_jobs.formats.containers import Container, container_of, open_text
 from ewabeam_jobs.formats.delimited.reader import SPACES, Dialect, split_line
 from ewabeam_jobs.formats.json.lines import find_shape
@@ -18,6 +27,10 @@ from ewabeam_jobs.inference.dialect import sniff
 
 _SNIFFED_LINES = 1000
 _LEAST_LINES = 20
+_LINE_PROTOCOL = re.compile(
+    r"[A-Za-z_](\\.|[^\s,;=\\])*+(,(\\.|[^\s,=\\])++=(\\.|[^\s,\\])++)*+ "
+    r'(\\.|[^\s,=\\])++=([-\d"]|[tTfF])'
+)
 
 
 def whole_piece(stretch: Stretch, options: ReadOptions, layout: Layout | None) -> Piece:
@@ -28,28 +41,38 @@ def whole_piece(stretch: Stretch, options: ReadOptions, layout: Layout | None) -
         return Piece(file, container)
     if container.is_plain and end is None:
         end = file.size  # what is appended from now on belongs to a later run
-    head, newline = _read_head(file.path, container, options, end)
+    blocks, newline = _read_head(file.path, container, options, end)
+    head = Block(b"".join(b"\n" if isinstance(b, LongLine) else b.data for b in blocks), file.path)
+    long = next((block.start.line for block in blocks if isinstance(block, LongLine)), None)
     if container.kind == "workbook":
         options = replace(options, delimiter=",")
-    form = find_form(head, newline, container.text_encoding, options, layout)
+    try:
+        form = find_form(head, newline, container.text_encoding, options, layout)
+    except NoRows:
+        if long is None:
+            raise
+        raise limits.line_too_long(file.path, long + 1) from None
+    if long is not None and long < form.start.line:
+        raise limits.line_too_long(file.path, long + 1)
     return Piece(file, container, form, max(form.start, start or START), end)
 
 
 def _read_head(
     path: str, container: Container, options: ReadOptions, stop: int | None
-) -> tuple[Block, str]:
+) -> tuple[list[Block], str]:
     """The first whole lines, and the character that ends a line."""
     size, lines = limits.HEAD_BYTES, _LEAST_LINES + (options.skip_rows or 0)
     with open_text(path, container, options) as stream:
         newline = newline_of(stream.read(size)[:stop])
-    parts = []
+    blocks, held = [], 0
     with open_text(path, container, options) as stream:
         for block in cut_blocks(stream, path, START, stop, size, None, newline):
-            parts.append(block.data)
-            enough = block.end.line >= lines and block.end.offset >= size
-            if enough or block.end.offset > 3 * limits.LINE_BYTES:
+            blocks.append(block)
+            held += len(block.data)
+            lines -= len(list(islice(FILLED_LINE.finditer(block.data), lines)))
+            if (not lines and held >= size) or held > 3 * limits.LINE_BYTES:
                 break
-    return Block(b"".join(parts), path), newline
+    return blocks, newline
 
 
 def newline_of(data: bytes) -> str:
@@ -83,13 +106,14 @@ def find_form(
         return known
     if known and not known.header_line:
         options = replace(options, delimiter=known.delimiter)
-    lines = text.lines()[: _SNIFFED_LINES + (options.skip_rows or 0)]
+    lines = _first_lines(text, _SNIFFED_LINES + (options.skip_rows or 0))
     try:
         _check_is_text(lines, head.source, encoding)
         names = [*(layout.input_names if layout else ()), *(known.names if known else ())]
         dialect = sniff(lines, head.source, options, list(filter(None, names)))
     except NoRows:
-        if len(lines) == head.line_count and len(head.data) < limits.HEAD_BYTES:
+        few = sum(map(bool, lines)) < _LEAST_LINES and len(head.data) <= limits.LINE_BYTES
+        if len(lines) == head.line_count and (few or len(head.data) < limits.HEAD_BYTES):
             raise
         # Passing over it as empty would lose whatever follows.
         raise DataError(
@@ -104,6 +128,16 @@ def find_form(
         newline=newline,
         preamble=_digest(head.data[:offset]),
     )
+
+
+def _first_lines(text: Block, count: int) -> list[str]:
+    """Up to the `count`th that holds anything. A logger may write very many empty rows ahead."""
+    lines = []
+    for line in text.lines():
+        lines.append(line if line.strip(" \t,;|") else "")
+        if not (count := count - bool(lines[-1])):
+            break
+    return lines
 
 
 def _starts_alike(head: Block, newline: str, known: Dialect) -> bool:
@@ -125,8 +159,12 @@ def _check_is_text(lines: list[str], source: str, encoding: str) -> None:
         raise NoRows(f"{source} is empty")
     garbled = [number for number, line in enumerate(lines, 1) if is_garbled(line)]
     # A line or two of noise, as a power cut leaves, only goes to the rejects.
-    if len(garbled) > len(lines) // 100:
+    filled = list(filter(None, lines))
+    if len(garbled) > max(len(filled) // 100, min(2, len(filled) // 5)):
         raise _not_text(source, garbled[0], encoding)
+    rows = [line for line in filled[:_LEAST_LINES] if not line.startswith("#")]
+    if 2 * sum(_LINE_PROTOCOL.match(row) is not None for row in rows) > len(rows):
+        raise DataError(f"{source} is InfluxDB line protocol, which is not read: export it as CSV")
 
 
 def _not_text(source: str, line: int, encoding: str) -> DataError:

@@ -101,6 +101,9 @@ class Grid:
         telling = self.cells_under(row, *TYPED) or row.cells
         if len(row.fields) == self.width and all(is_missing(c, self.markers) for c in telling):
             return True
+        words = {cell for cell in self.cells_under(row, *TYPED) if kind_of(cell) == TEXT}
+        if row is self.rows[0] and len(words) == sum(kind in TYPED for kind in self.kinds) > 1:
+            return False  # a header may end in the same mark as its rows
         return any(
             cell and cell == other
             for data in self.body

@@ -1,7 +1,9 @@
 """Settling the layout of the input from a sample: the columns' roles, formats and types."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import chain, starmap
 
 import numpy as np
@@ -13,22 +15,33 @@ from ewabeam.core.columns import TIME, is_number, is_text
 from ewabeam.core.keys import seem_few
 from ewabeam.errors import DataError, UsageError
 from ewabeam_jobs.formats import limits
-from ewabeam_jobs.formats.columns import aligned, all_names, common_type, conformed, find_name
+from ewabeam_jobs.formats.columns import (
+    aligned,
+    all_names,
+    columns_of,
+    common_type,
+    conformed,
+    find_name,
+)
 from ewabeam_jobs.formats.convert import to_rows
 from ewabeam_jobs.formats.files import InputFile, folder_columns
 from ewabeam_jobs.formats.layout import Layout
 from ewabeam_jobs.formats.numbers import (
     EITHER,
+    SWITCHES,
     UNSURE,
     decimal_evidence,
     is_missing,
     looks_like_number,
 )
 from ewabeam_jobs.formats.options import ReadOptions
+from ewabeam_jobs.formats.paths import holder_of, reached
 from ewabeam_jobs.formats.printing import WHOLE
-from ewabeam_jobs.formats.rows import NoRows
+from ewabeam_jobs.formats.rows import Cells, NoRows
 from ewabeam_jobs.formats.texts import as_text, folded, is_blank, listed, quoted, where
 from ewabeam_jobs.formats.times.parsing import TimeFormat, parse_times
+from ewabeam_jobs.formats.times.unset import is_recent
+from ewabeam_jobs.formats.values import unit_of, without_unit
 from ewabeam_jobs.inference import time_format as time_survey
 from ewabeam_jobs.inference.checks import Checks
 from ewabeam_jobs.inference.sampling import Sample, sample_files
@@ -62,7 +75,8 @@ def survey_sample(
     judge: bool = False,
 ) -> Layout:
     """`arrival` allows timing by arrival. `judge` refuses a sample that shows wrong options."""
-    layout = _Survey(sample, options, earlier).layout(arrival)
+    found = _Survey(sample, options, earlier)
+    layout = found.with_clock(found.layout(arrival))
     if judge:
         checks = Checks(layout)
         for cells in sample.parts:
@@ -78,6 +92,10 @@ class _Survey:
         self.sample, self.options, self.earlier = sample, options, earlier
         self.source = sample.parts[0].source
         self.names = all_names(sample.parts)
+        named = (*options.named_columns(), *options.judged_columns(), *options.keep)
+        for name in named:
+            if folded(name) not in map(folded, self.names) and _is_inside(name, sample.parts):
+                self.names.append(name)
         limits.check_columns(len(self.names), "the input")
         self.parts = [aligned(cells, self.names)[0] for cells in sample.parts]
         self.types = {
@@ -86,6 +104,7 @@ class _Survey:
         }
         self.columns = {name: self._joined(name) for name in self.names}
         fields = sample.shape.fields if sample.shape else ()
+        self.units: dict[str, str] = {}
         self.whole = {field.name for field in fields if field.kind in ("whole", "int")}
 
     def _joined(self, name: str) -> pa.Array:
@@ -126,6 +145,9 @@ class _Survey:
         value = self._value_columns(value, {*key, *time, *further})
         if twice := [name for name in value if name in (*key, *time)]:
             raise UsageError(f"column {quoted(twice[0])} cannot be a value and a key or time too")
+        for name in (*value, *further):
+            if unit := self._unit(name):
+                self.units[name], self.columns[name] = unit, without_unit(self.columns[name], unit)
         form = None
         if time:
             form = time_survey.settle_format(
@@ -137,7 +159,7 @@ class _Survey:
             )
         types = self._output_types(key, (*value, *further), time, form)
         if options.keep:
-            kept = {*key, *time, *value, *further, *self._find(options.keep)}
+            kept = {*key, *time, *value, *further, *self._kept()}
             types = {name: kind for name, kind in types.items() if name in kept}
         source_key = None
         if options.key_from_file or options.key_from_message:
@@ -157,7 +179,7 @@ class _Survey:
             alpha,
             form,
             self._decimal((*value, *further), {*key, *time}),
-            tuple(self._valid_ranges((*value, *weight, *against))),
+            tuple(self._valid_ranges(value)),
             source_key,
             arrival,
             self.sample.dialect,
@@ -165,7 +187,29 @@ class _Survey:
             self.source,
             weight_column=weight,
             against=against,
+            allowed=tuple(self._valid_lists(value)),
+            units=tuple(self.units.items()),
         )
+
+    def with_clock(self, layout: Layout) -> Layout:
+        """With what the sample's times show of the clock that gave them."""
+        times = np.empty(0, np.int64)
+        if layout.time_format and not layout.arrival:
+            columns = [self.columns[name] for name in layout.time]
+            nanos, unreadable, _ = parse_times(columns, layout.time_format)
+            times = nanos[~unreadable]
+        if self.options.since and (layout.time_is_counter or not layout.time):
+            raise UsageError("--since needs times: give --time, and for plain numbers --time-unit")
+        if self.earlier and self.earlier.recent:
+            return replace(layout, recent=True)
+        doubt = "" if self.earlier else time_survey.doubt_about_time(self.columns, layout, times)
+        return replace(layout, recent=is_recent(times), doubt=doubt)
+
+    def _kept(self) -> Iterator[str]:
+        """The name of a JSON object stands for its fields."""
+        for name in self.options.keep:
+            inner = [other for other in self.names if holder_of(other, [name])]
+            yield from inner or self._find([name])
 
     def _time_columns(self, taken: set[str]) -> tuple[str, ...]:
         if self.options.no_time:
@@ -193,6 +237,8 @@ class _Survey:
             return named
         taken = taken.union(*(folder_columns(cells.source) for cells in self.sample.parts))
         numeric = [name for name in self.names if name not in taken and self._is_numeric(name)]
+        if not numeric:  # beside plain numbers, 12a is a label
+            numeric = [name for name in self.names if name not in taken and self._unit(name)]
         if len(numeric) > 1:  # a data frame's index is no reading
             headed = self.sample.dialect and self.sample.dialect.header_line
             index = {"index_level_0", "Unnamed: 0", *(["column_1"] if headed else [])}
@@ -210,21 +256,55 @@ class _Survey:
     def _in_all(self, name: str) -> bool:
         return all(name in part for part in self.parts)
 
-    def _is_numeric(self, name: str) -> bool:
+    def _cells(self, name: str) -> list[str]:
+        """A few of a text column's cells, other than the words that any value may hold."""
         column = self.columns[name]
-        if column.type != pa.string():
-            return is_number(column.type)
         filled = column.filter(to_arrow(~is_blank(column)))
-        cells = filled[:: len(filled) // 60 + 1].to_pylist()
-        cells = [cell for cell in cells if not is_missing(cell, self.options.missing)]
-        return 2 * sum(map(looks_like_number, cells)) >= len(cells) > 0
+        return [
+            cell
+            for cell in filled[:: len(filled) // 60 + 1].to_pylist()
+            if not (is_missing(cell, self.options.missing) or folded(cell) in SWITCHES)
+        ]
+
+    def _unit(self, name: str) -> str | None:
+        if self.columns[name].type != pa.string():
+            return None
+        earlier = dict(self.earlier.units).get(name) if self.earlier else None
+        return earlier or unit_of(self._cells(name))
+
+    def _is_numeric(self, name: str) -> bool:
+        if self.columns[name].type != pa.string():
+            return is_number(self.columns[name].type)
+        cells = self._cells(name)
+        if 2 * sum(map(looks_like_number, cells)) >= len(cells) > 0:
+            return True
+        return bool(self._unit(name) and re.search(r"\d\s\D|[%°]", cells[0]))
 
     def _valid_ranges(self, value: Sequence[str]) -> Iterator[tuple[str, float, float]]:
         for name, low, high in self.options.valid_ranges():
-            for column in value if name == "*" else self._find([name]):
-                if column not in value:
-                    raise UsageError(f"--valid names {quoted(column)}, which is not a --value")
+            for column in self._judged(name, value):
+                has_words = self.columns[column].type == pa.string() and self._cells(column)
+                if has_words and column not in value and not self._is_numeric(column):
+                    raise UsageError(
+                        f"{quoted(column)} holds words: list them, as in --valid {column}=A,B"
+                    )
                 yield column, low, high
+
+    def _valid_lists(self, value: Sequence[str]) -> Iterator[tuple[str, tuple[str, ...]]]:
+        for name, items in self.options.valid_lists():
+            words = [t for t in items if not (looks_like_number(t) or folded(t) in SWITCHES)]
+            for column in self._judged(name, value):
+                if words and column in value:
+                    raise UsageError(
+                        f"--valid lists {listed(words)}, but {quoted(column)} holds numbers"
+                    )
+                yield column, items
+
+    def _judged(self, name: str, value: Sequence[str]) -> Sequence[str]:
+        columns = value if name == "*" else self._find([name])
+        if pa.types.is_nested(kind := self.columns[columns[0]].type):
+            raise UsageError(f"--valid names {quoted(name)}, which holds {kind}")
+        return columns
 
     def _decimal(self, numeric: Sequence[str], taken: set[str]) -> str:
         if self.options.decimal:
@@ -271,7 +351,7 @@ class _Survey:
         for name in key:
             if pa.types.is_nested(types[name]):
                 raise DataError(f"a key must be text, a number or a date, not {types[name]}")
-            if self.sample.parts[0].raw:
+            if self.sample.parts[0].raw or (len(key) > 1 and self._needs_text(name)):
                 types[name] = pa.string()
             elif self.columns[name].type == pa.string():
                 # Codes save hashing each row twice, unless the keys are very many.
@@ -291,6 +371,13 @@ class _Survey:
                 types[time[0]] = pa.float64()  # whole seconds now, a fraction later
         self.whole -= {*key, *numeric}
         return types
+
+    def _needs_text(self, name: str) -> bool:
+        """Only text can stand for the empty part of a key."""
+        if self.columns[name].type == pa.string():
+            return False
+        rest = self._everything([name]) if self.sample.thorough else iter(())
+        return any(is_blank(column).any() for (column,) in chain([[self.columns[name]]], rest))
 
     def _earlier_type(self, name: str) -> pa.DataType | None:
         schema = self.earlier.schema if self.earlier else pa.schema([])
@@ -315,6 +402,11 @@ class _Survey:
         if not self.options.typed_times:
             return pa.field(name, kind, metadata=WHOLE)
         return pa.field(name, kind if self._earlier_type(name) == kind else pa.int64())
+
+
+def _is_inside(name: str, parts: Sequence[Cells]) -> bool:
+    found = (reached(name, columns_of(cells)) for cells in parts)
+    return any(part is not None and part.null_count < len(part) for part in found)
 
 
 def _widened(

@@ -9,12 +9,13 @@ import pyarrow as pa
 
 from ewabeam.errors import DataError
 from ewabeam_jobs.formats import limits
-from ewabeam_jobs.formats.blocks import Block, Position
+from ewabeam_jobs.formats.blocks import FILLED_LINE, Block, Position
 from ewabeam_jobs.formats.columns import all_names, has_fractions
 from ewabeam_jobs.formats.delimited.reader import Dialect
 from ewabeam_jobs.formats.files import InputFile, blaming, folder_columns, open_file
 from ewabeam_jobs.formats.json.lines import JsonShape, find_shape, parse_record
 from ewabeam_jobs.formats.options import ReadOptions
+from ewabeam_jobs.formats.paths import holder_of
 from ewabeam_jobs.formats.pieces import Piece, Stretch, blocks_of, cells_of, tasks_of
 from ewabeam_jobs.formats.rows import Cells, NoRows
 from ewabeam_jobs.formats.texts import folded
@@ -57,8 +58,8 @@ def sample_files(files: Sequence[InputFile], options: ReadOptions, every_field: 
     if not parts:
         raise NoRows(f"{files[0].path} holds no rows of data")
 
-    named = (*options.named_columns(), *options.keep)
-    if not every_field and not set(map(folded, named)) <= set(map(folded, all_names(parts))):
+    names, named = all_names(parts), (*options.named_columns(), *options.judged_columns())
+    if not (every_field or all(holder_of(name, names) for name in (*named, *options.keep))):
         return sample_files(files, options, every_field=True)
 
     def everything() -> Iterator[Cells]:
@@ -162,7 +163,8 @@ def _text_blocks(piece: Piece, options: ReadOptions, is_first: bool) -> list[Blo
     if not piece.form:
         return []
     size = limits.SAMPLE_BYTES // 2 if is_first else limits.PROBE_BYTES
-    blocks = list(islice(blocks_of(piece, options, size), 2))
+    filled = (block for block in blocks_of(piece, options, size) if FILLED_LINE.search(block.data))
+    blocks = list(islice(filled, 2))
     if is_first and blocks and piece.container.is_plain and piece.form.newline == "\n":
         blocks += _probes(piece, blocks[-1].end.offset)
     return [block.in_utf8(piece.container.text_encoding) for block in blocks]

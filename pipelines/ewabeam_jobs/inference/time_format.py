@@ -13,8 +13,9 @@ from ewabeam.core.arrays import Numbers, to_arrow, to_numpy
 from ewabeam.core.columns import is_number, is_text
 from ewabeam.durations import SECOND, UNIT_NANOS
 from ewabeam.errors import DataError, UsageError
+from ewabeam_jobs.formats.layout import Layout
 from ewabeam_jobs.formats.numbers import is_missing, parse_numbers
-from ewabeam_jobs.formats.options import ReadOptions
+from ewabeam_jobs.formats.options import DAY, ReadOptions
 from ewabeam_jobs.formats.texts import as_text, folded, is_blank, listed, quoted, trimmed, where
 from ewabeam_jobs.formats.times.parsing import ISO, TimeFormat, is_stamp, joined_text, parse_times
 from ewabeam_jobs.formats.times.patterns import (
@@ -24,6 +25,7 @@ from ewabeam_jobs.formats.times.patterns import (
     looks_like_time,
     parse_pattern,
 )
+from ewabeam_jobs.formats.times.unset import YEAR_2000, in_first_month
 from ewabeam_jobs.inference.dialect import TIME_WORD
 
 _DAY_OF_YEAR = "doy|jday|day.?of.?year"
@@ -46,6 +48,8 @@ _DATE_AND_CLOCK = re.compile(r"\W?\d{1,4}[-/. ]+\w+[-/. ]+\d{1,4}\D{1,3}\d\d?:\d
 _DAY_ALONE = r"^(\d{8}|\w+[-/. ]\w+[-/. ]\d+)$"
 _HALF_DAY_CLOCK = r"(^|[ T])(0?[1-9]|1[0-2])(:\d\d){1,2}$"
 _WALL_CLOCK = r"(^|[ T])\d\d?(:\d\d){1,2}$"
+_UPTIME = 1e8
+_ROWS_WITHOUT_TIME = 10
 _EPOCH_SECONDS = (3e8, 4.2e9)  # 1979 to 2103
 
 
@@ -67,8 +71,21 @@ def find_time_columns(sample: Mapping[str, pa.Array]) -> tuple[str, ...]:
     if "date" in kinds.values() or "number" in kinds.values():
         days = pc.match_substring_regex(_filled(sample[next(iter(kinds))][:1000]), _DAY_ALONE)
         return (*kinds, *(_named_parts(sample, _PARTS[3:]) if where(days).all() else ()))
+    if not kinds and len(sample) > 1 and _is_unnamed_time(sample.get("column_1")):
+        return ("column_1",)
     parts = _named_parts(sample, _PARTS)
     return (*parts, *kinds) if len(parts) > 1 else tuple(kinds)
+
+
+def _is_unnamed_time(column: pa.Array | None) -> bool:
+    """Epochs of this century that keep rising, at the start of rows with no header."""
+    if column is None or column.type != pa.string():
+        return False
+    if (sizes := _sizes(_filled(column[:1000]))) is None or not (unit := _epoch_unit(sizes)):
+        return False
+    steps = np.diff(sizes)
+    recent = np.median(sizes) * UNIT_NANOS[unit] >= YEAR_2000
+    return bool(recent and (steps > 0).sum() > 10 * (steps < 0).sum())
 
 
 def with_qualifier(names: tuple[str, ...], sample: Mapping[str, pa.Array]) -> tuple[str, ...]:
@@ -226,7 +243,12 @@ def _is_compact(cells: pa.Array) -> bool:
 
 def _epoch_unit(sizes: Numbers) -> str | None:
     low, high = _EPOCH_SECONDS
-    middle = float(np.median(sizes))
+    # A device counts from its start until its clock is set.
+    uptimes = sizes < _UPTIME
+    others = sizes[~uptimes]
+    is_set = len(others) > 1 and others.min() > 100 * sizes[uptimes].max(initial=0)
+    is_set |= 2 * len(others) >= len(sizes)
+    middle = float(np.median(others if is_set else sizes))
     return next((u for u, n in UNIT_NANOS.items() if low <= middle * n / SECOND <= high), None)
 
 
@@ -234,7 +256,7 @@ def _number_format(sizes: Numbers) -> TimeFormat:
     if unit := _epoch_unit(sizes):
         # Seconds among milliseconds would land in 1970 and upset the order unnoticed.
         floor = int(_EPOCH_SECONDS[1] * SECOND / UNIT_NANOS[unit] / 1000)
-        strays = unit != "s" and (sizes < floor).mean() < 0.5 and np.median(sizes) > 100 * floor
+        strays = unit != "s" and (sizes < floor).mean() <= 0.5 and np.median(sizes) > 100 * floor
         return TimeFormat(unit=unit, floor=floor if strays else None)
     largest = float(np.abs(sizes).max())
     fitting = (unit for unit in ("s", "ms", "us") if largest * UNIT_NANOS[unit] < 1e17)
@@ -262,29 +284,70 @@ def _family(names: Sequence[str], cells: pa.Array, whole: Iterator[pa.Array]) ->
     if best not in ("day-first", "month-first") or not counts[best]:
         return best
     example = cells[int(parsed[best][1].argmax())].as_py()
-    if counts["short-year-first"] == counts[best] and counts["day-first"] != counts["month-first"]:
-        spans = {family: np.ptp(nanos[ok]) for family, (nanos, ok, _) in parsed.items() if ok.any()}
-        margin = 1 if re.match(r"\d+-\d", example) else 1.1
-        if spans[best] + (margin == 1) > margin * spans["short-year-first"]:
+    short = counts["short-year-first"] == counts[best]
+    if short and counts["day-first"] != counts["month-first"]:
+        while (days := _days_spanned(cells, best)) == 0 and (rest := next(whole, None)):
+            cells = pa.concat_arrays(
+                [cells[: _readable(cells, TimeFormat(best)).argmax() + 1], rest]
+            )
+        other = _days_spanned(cells, "short-year-first")
+        if re.match(r"\d+-\d", example):
+            in_doubt = days >= other
+        else:  # a month's name, as in 15-Mar-24, is all but never written after the year
+            in_doubt = days > 1.1 * other or (
+                days == other and re.match(r"\d+\W\d", example) is not None
+            )
+        if in_doubt:
             raise _ambiguous(names, example, f"{best} or --time-format short-year-first")
     while True:
         day, month = (parse_pattern(cells, order)[1] for order in ("day-first", "month-first"))
         only_day, only_month = day & ~month, month & ~day
         fewer, more = sorted([int(only_day.sum()), int(only_month.sum())])
         if fewer * 50 > more:
-            one, other = (quoted(cells[int(only.argmax())]) for only in (only_day, only_month))
+            one, another = (quoted(cells[int(only.argmax())]) for only in (only_day, only_month))
             raise DataError(
-                f"{listed(names)} mixes day-first dates ({one}) with month-first ones ({other}): "
+                f"{listed(names)} mixes day-first dates ({one}) with month-first ones ({another}): "
                 "mend the file, or give --time-format to reject one kind"
             )
         if more:
             return "day-first" if only_day.sum() == more else "month-first"
         if (cells := next(whole, None)) is None:
-            raise _ambiguous(names, example, "day-first or --time-format month-first")
+            choices = ["day-first", "month-first", *["short-year-first"] * short]
+            raise _ambiguous(names, example, " or --time-format ".join(choices))
+
+
+def _days_spanned(cells: pa.Array, family: str) -> int:
+    nanos, readable, _ = parse_pattern(cells, family)
+    return int(np.ptp(nanos[readable] // DAY))
 
 
 def _ambiguous(names: Sequence[str], example: str, choices: str) -> AmbiguousTimes:
     return AmbiguousTimes(
-        f"the dates in {listed(names)}, such as {quoted(example)}, can be read in two ways: "
+        f"the dates in {listed(names)}, such as {quoted(example)}, can be read in several ways: "
         f"give --time-format {choices}"
     )
+
+
+def doubt_about_time(sample: Mapping[str, pa.Array], layout: Layout, times: Numbers) -> str:
+    """Why a job that goes on should see another row before it settles its time; else ""."""
+    rows, options = max(map(len, sample.values())), layout.options
+    if options.no_time or options.time_unit or rows >= _ROWS_WITHOUT_TIME:
+        return ""
+    if layout.arrival or not layout.time:
+        if empty := [
+            n for n, c in sample.items() if _TIME_NAMES.fullmatch(folded(n)) and is_blank(c).all()
+        ]:
+            return f"{quoted(empty[0])} is empty so far; if it stays so, give --no-time"
+        is_object = layout.shape and (len(sample) > 1 or not layout.arrival)
+        return (
+            "the only row has no time; if none will, give --no-time"
+            if is_object and rows == 1
+            else ""
+        )
+    if len(times) != 1 or not in_first_month(times)[0]:
+        return ""
+    if not layout.time_is_counter:
+        return "" if options.since else "the only time lies in January 1970, as an unset clock's"
+    if TIME_WORD.search(layout.time[0]) or folded(layout.time[0]) == "t":
+        return "the only time is no date; if it is a count, give --time-unit"
+    return ""

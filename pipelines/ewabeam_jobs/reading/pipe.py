@@ -6,12 +6,11 @@ from typing import Protocol
 
 from ewabeam.errors import UsageError
 from ewabeam_jobs.formats import limits
-from ewabeam_jobs.formats.blocks import START, Block, whole_rows_end
+from ewabeam_jobs.formats.blocks import START, Block, LongLine, whole_rows_end
 from ewabeam_jobs.formats.convert import to_rows
 from ewabeam_jobs.formats.decoding import encoding_of, to_utf8
 from ewabeam_jobs.formats.delimited.reader import Dialect
 from ewabeam_jobs.formats.files import blaming
-from ewabeam_jobs.formats.json.lines import raw_text
 from ewabeam_jobs.formats.layout import Layout
 from ewabeam_jobs.formats.options import ReadOptions
 from ewabeam_jobs.formats.pieces import Form, cells_of
@@ -108,12 +107,9 @@ class TextStream:
         self._waiting += data
 
     def _skip_line(self) -> Reject:
-        line = self._position.line + 1
-        reason = f"it is longer than the limit of {limits.LINE_BYTES // limits.MIB} MiB"
-        reject = Reject(self._source, line, reason, raw_text(self._waiting[:1000]))
-        self._waiting, self._skipping = b"", True
-        self._position = self._position._replace(line=line)
-        return reject
+        line = LongLine(self._waiting, self._source, self._position, len(self._waiting), True)
+        self._waiting, self._skipping, self._position = b"", True, line.end
+        return line.reject()
 
     def _settle(self, more: bool, final: bool) -> bool:
         if more and not final and len(self._waiting) < limits.SAMPLE_BYTES:

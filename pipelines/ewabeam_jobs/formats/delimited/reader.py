@@ -94,7 +94,8 @@ def split_rows(lines: Sequence[str], delimiter: str) -> Iterator[tuple[int, int,
             spanning = "\n".join(lines[start : closing[start] + 1])
             if well_formed.fullmatch(spanning):
                 end, text = closing[start] + 1, spanning
-        yield start, end, split_line(text, delimiter)
+        if text:
+            yield start, end, split_line(text, delimiter)
         start = end
 
 

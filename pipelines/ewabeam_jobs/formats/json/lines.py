@@ -1,7 +1,6 @@
 """JSON objects as cells: by Arrow where they fit the known fields, else one by one."""
 
 import json
-from codecs import BOM_UTF8
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,12 +12,11 @@ import pyarrow as pa
 import pyarrow.json as arrow_json
 
 from ewabeam.core.arrays import Numbers, one_array, to_arrow, to_numpy
-from ewabeam.errors import DataError
 from ewabeam.state.codec import stored
 from ewabeam_jobs.formats import limits
 from ewabeam_jobs.formats.blocks import START, Block
 from ewabeam_jobs.formats.fast_text.json_template import read_alike
-from ewabeam_jobs.formats.options import ReadOptions
+from ewabeam_jobs.formats.paths import holder_of
 from ewabeam_jobs.formats.rows import Cells, Reject
 from ewabeam_jobs.formats.texts import folded, listed, text_array
 
@@ -84,16 +82,6 @@ class JsonShape:
         filled = [(text, number) for text, number in lines if text.strip(b" \t\r\0\x1a")]
         numbers = np.array([number for _, number in filled], np.int64)
         return record_cells([text for text, _ in filled], numbers, block.source, self)[0]
-
-
-def from_array(data: bytes, path: str, _: ReadOptions) -> bytes:
-    try:
-        # Home Assistant gives one array for each sensor, all in an outer one.
-        items = orjson.loads(data.removeprefix(BOM_UTF8))
-        groups = (item if isinstance(item, list) else [item] for item in items)
-        return b"".join(orjson.dumps(item) + b"\n" for group in groups for item in group)
-    except (orjson.JSONDecodeError, orjson.JSONEncodeError) as error:
-        raise DataError(f"{path} starts as a JSON array but is not one: {error}") from None
 
 
 def parse_record(text: bytes, bare: str | None = None) -> dict[Path, Any]:
@@ -177,7 +165,8 @@ def find_shape(
         if parent in found and set(found[parent][1]) == {None}:
             del found[parent]  # an object that is sometimes null
     for name in extra:
-        if found and folded(name) not in spellings:
+        is_parent = any(holder_of(other, [name]) for other in found)
+        if found and not (is_parent or holder_of(name, found)):
             found[name] = (tuple(name.split(".")), [])
     return JsonShape(tuple(Field(path, _kind(values)) for path, values in found.values()))
 
@@ -271,7 +260,7 @@ def record_cells(
     """
     unit = "offset" if values else "line"
     by_name = {folded(name): index for index, name in enumerate(shape.names)}
-    needed = {by_name.get(folded(name)) for name in values}
+    needed = {by_name.get(folded(holder_of(name, shape.names) or name)) for name in values}
     bare = values[0] if len(values) == 1 else None
     by_path: dict[Path, int | None] = {f.path: index for index, f in enumerate(shape.fields)}
     rows, taken, rejects, new_fields = [], [], [], set()

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
+import orjson
 
 from ewabeam.core.arrays import Numbers, to_mask
 from ewabeam_jobs.formats import limits
@@ -12,7 +13,9 @@ from ewabeam_jobs.formats.blocks import Block
 from ewabeam_jobs.formats.json import lines
 from ewabeam_jobs.formats.json.lines import Field, JsonShape
 from ewabeam_jobs.formats.layout import Layout
+from ewabeam_jobs.formats.numbers import SWITCHES
 from ewabeam_jobs.formats.options import ReadOptions
+from ewabeam_jobs.formats.paths import holder_of
 from ewabeam_jobs.formats.rows import Cells
 from ewabeam_jobs.formats.texts import folded
 
@@ -38,10 +41,13 @@ def survey(
             continue
         readable += [payload] if fields else []
         quoted.update({p: 1 if type(v) is str else -1 for p, v in fields.items() if v is not None})
-        if fields and wanted <= {folded(".".join(path)) for path in fields}:
+        names = {folded(".".join(path)) for path in fields}
+        if fields and all(holder_of(name, names) for name in wanted - names):
             complete.append(payload)
     if not readable:
-        return None
+        switches = _words_as_numbers(payloads, bare)
+        is_named = options.value and switches != list(payloads)
+        return survey(switches, source, options, settle) if is_named else None
     # A stray message must not decide the columns of all that follow.
     sampled = complete or readable
     shape = lines.find_shape(sampled, (*options.columns, *options.keep), bare)
@@ -64,12 +70,21 @@ def decode(
     if cells := _quick_cells(payloads, offsets, source, shape, layout.value):
         yield cells, np.arange(len(payloads))
     elif len(payloads) <= _CAREFUL_MESSAGES:
+        if shape.names == list(layout.value[:1]):
+            payloads = _words_as_numbers(payloads, layout.value[0])
         yield lines.record_cells(payloads, offsets, source, shape, layout.value)
     else:
         for start in range(0, len(payloads), _CAREFUL_MESSAGES):
             some = slice(start, start + _CAREFUL_MESSAGES)
             for cells, taken in decode(payloads[some], offsets[some], source, layout):
                 yield cells, taken + start
+
+
+def _words_as_numbers(payloads: Sequence[bytes], name: str) -> list[bytes]:
+    """A switch sends a bare ON, and Home Assistant a bare unavailable."""
+    words = {word.encode(): b"%d" % number for word, number in SWITCHES.items()}
+    words |= dict.fromkeys((b"unavailable", b"unknown"), orjson.dumps({name: None}))
+    return [words.get(payload[:16].strip().lower(), payload) for payload in payloads]
 
 
 def _quick_cells(
