@@ -102,12 +102,19 @@ class StreamRules(Account):
         reason = "it is late: a later row of its key is already folded"
         if self._settings.late == "refold":
             reason += ", and the output does not hold the history to fold again"
-        batch = self._without(folded.batch, layout, folded.late, reason)
-        self.counts.late += len(folded.batch) - len(batch)
+        batch = self.without_late(folded.batch, layout, folded.late, reason)
         if len(batch):
             reason = "it is folded, but is larger than the output's message.max.bytes"
             batch = self._without(batch, layout, draft.write(batch), reason)
         self.counts.add_folded(len(batch), folded.ties, folded.duplicates)
+
+    def without_late(
+        self, batch: pa.RecordBatch, layout: Layout, late: Numbers | None, reason: str
+    ) -> pa.RecordBatch:
+        if late is not None:
+            with self._lock:
+                self.counts.late += int(late.sum())
+        return self._without(batch, layout, late, reason)
 
     def _without(
         self, batch: pa.RecordBatch, layout: Layout, unfit: Numbers | None, reason: str

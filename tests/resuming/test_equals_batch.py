@@ -54,8 +54,6 @@ def test_random_splits_with_late_files_and_ties(seed, monkeypatch, small_parts):
         monkeypatch.setattr(attempt, "RUN_ROWS", 1)
         monkeypatch.setattr(attempt, "_RUN_ROWS_PER_KEY", 0)
     chance, flags = random.Random(seed), AVERAGES[seed % len(AVERAGES)]
-    # Files that take turns within the same seconds look like exports that disagree.
-    flags = flags if "--duplicates" in flags or seed % 4 < 3 else [*flags, "--duplicates", "all"]
     rows = readings(300, seed, ties=True)
     cuts = [0, *sorted(chance.sample(range(1, 300), 14)), 300]
     pieces = [rows[start:end] for start, end in pairwise(cuts)]

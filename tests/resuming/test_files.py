@@ -159,38 +159,17 @@ def test_a_broken_file_is_named_and_holds_up_no_other(name, content, capsys):
     assert bits(rows_in()) == batch_of(ROWS)
 
 
-@pytest.mark.parametrize("line", [1, 50, 100])
+@pytest.mark.parametrize("line", [0, 49, 99])
 @pytest.mark.parametrize("grows", [False, True])
-def test_a_file_whose_earlier_content_changed_is_named_and_not_read(line, grows, capsys):
-    append(LOG, ROWS[:100])
-    assert etl() == 0
-    text = LOG.read_text().splitlines(keepends=True)
-    text[line] = text[line].replace(",s", ",S")
-    LOG.write_text("".join(text) + lines(ROWS[100:110]) * grows)
-    rest(LOG)
-    for _ in range(2):
-        assert etl() == 1
-        assert "in/app.csv has changed" in capsys.readouterr().err
-    assert bits(rows_in()) == batch_of(ROWS[:100])
-    LOG.write_text(HEADER + lines(ROWS))
-    assert etl() == 0
-    assert bits(rows_in()) == batch_of(ROWS)
-
-
-def test_a_fresh_change_is_named_too(capsys):
-    append(LOG, ROWS[:100])
-    assert etl() == 0
-    LOG.write_text(LOG.read_text().replace("r7,", "r7x,"))
-    assert etl() == 1
-    assert "in/app.csv has changed" in capsys.readouterr().err
-
-
-def test_a_long_log_is_compared_in_full_once_in_a_run(monkeypatch):
+def test_a_changed_reading_is_found_anywhere_in_a_long_log(line, grows, monkeypatch):
     monkeypatch.setattr(watch, "_ALWAYS_COMPARED_BYTES", 0)
-    append(LOG, ROWS[:100])
+    rows = [r | {"temp": 1.25} for r in ROWS[: 110 if grows else 100]]
+    append(LOG, rows[:100])
     assert etl() == 0
-    LOG.write_text(LOG.read_text().replace("r70,", "R70,"))
-    assert etl() == 1
+    rows[line]["temp"] = 7.25
+    LOG.write_text(HEADER + lines(rows))
+    assert etl() == 0
+    assert bits(rows_in()) == batch_of(rows)
 
 
 def test_touched_hidden_and_temporary_files_add_nothing():

@@ -60,7 +60,7 @@ def test_a_live_log_that_begins_like_an_old_file_does_not_wait(shared):
     assert etl() == 0
     append(LOG, ROWS[:shared] + ROWS[10:])
     assert etl() == 0
-    assert len(rows_in()) == 2 * shared + 117
+    assert len(rows_in()) == shared + 117
 
 
 @pytest.mark.parametrize("written", [1, 12, 25])
@@ -84,23 +84,24 @@ def test_a_name_that_rotation_passes_on_belongs_to_one_file():
     assert bits(rows_in()) == batch_of(ROWS[:40])
 
 
-def test_a_corrected_file_is_not_folded_again_after_its_key_was_forgotten(capsys):
+def test_a_corrected_file_is_not_folded_again_after_its_key_was_forgotten():
     rows = readings(10, keys=1)
     append(LOG, rows)
     assert etl() == main(["state", "state", "--forget", "s0"]) == 0
     LOG.write_text(HEADER + lines([rows[0] | {"temp": 123.4567}, *rows[1:]]))
-    assert etl() == 1 and "app.csv has changed" in capsys.readouterr().err
+    assert etl() == 0
     assert bits(rows_in()) == batch_of(rows)
+    assert [reject["line"] for reject in rejects()] == [2]
 
 
-def test_a_file_that_comes_back_changed_is_named(capsys):
+def test_a_file_that_comes_back_changed_replaces_its_rows():
     append(LOG, ROWS)
     assert etl() == 0
     LOG.unlink()
     assert etl() == 0
-    append(LOG, [*ROWS[:-1], ROWS[-1] | {"temp": 123.4567}])
-    assert etl() == 1 and "app.csv has changed" in capsys.readouterr().err
-    assert bits(rows_in()) == batch_of(ROWS)
+    append(LOG, mended := [*ROWS[:-1], ROWS[-1] | {"temp": 123.4567}])
+    assert etl() == 0
+    assert bits(rows_in()) == batch_of(mended)
 
 
 def test_no_refold_passes_over_rows_that_went_to_another_output():

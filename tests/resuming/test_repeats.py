@@ -56,7 +56,7 @@ class Job:
         return True
 
 
-@pytest.fixture(params=["batch"])
+@pytest.fixture(params=["batch", "etl at the end", "etl after each step"])
 def job(request):
     return Job(request.param.split()[0], "each" in request.param)
 

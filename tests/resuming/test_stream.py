@@ -84,7 +84,7 @@ def timed(*pairs):
 
 
 def released(held, batches, caught_up=False):
-    due = held.release(batches, ("k",), 10, caught_up)
+    due = held.release(held.before(batches), ("k",), 10, caught_up)
     return [tuple(r.values()) for batch in due for r in batch.to_pylist()]
 
 

@@ -61,7 +61,6 @@ def test_output_rejects_summary_and_state_are_the_local_ones(runner, request, ca
     monkeypatch.setattr(on_cluster, "BUCKET_BYTES", 30_000)
     write_untidy_files()
     averages = ["--stats", "ewa,std,mean,count", "--beta", "0.9", "--halflife", "10min"]
-    averages += ["--duplicates", "all"]
     said, rejects, series = both(capsys, request.getfixturevalue(runner), "in", *FLAGS, *averages)
     assert Path("runner.csv").read_bytes() == Path("local.csv").read_bytes()
     assert "2,100 rows read" in said and len(rejects.splitlines()) > 20 and len(series) == 9

@@ -61,6 +61,8 @@ def test_any_split_gives_the_events_of_batch(seed):
     shutil.rmtree("out")
 
     cuts = [0, *sorted(chance.sample(range(1, len(rows)), 7)), len(rows)]
+    while seed % 3 == 2 and rows[cuts[1]]["ts"] == rows[cuts[1] - 1]["ts"]:
+        cuts[1] -= 1  # another source cannot go on amid a time
     for number, (start, end) in enumerate(pairwise(cuts)):
         if seed % 3 == 2 and number:
             assert stream_stdin(HEADER + lines(rows[start:end]), "-o", "out", *rules) == 0

@@ -1,10 +1,12 @@
 """What the commit loop and Flink's readers ask of a source."""
 
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from ewabeam.state.notes import Changes, Notes
+from ewabeam.state.records import ReadFile
 from ewabeam_jobs.connectors.layouts import Layouts
 from ewabeam_jobs.formats.rows import Reject, Rows
 from ewabeam_jobs.settings import Settings
@@ -21,6 +23,26 @@ class SourceJob:
     lanes: int = 1
 
 
+class HalfRow(NamedTuple):
+    """The row that an unended line made, and the files that may have given it."""
+
+    rows: Rows
+    files: set[int]
+
+
+@dataclass(frozen=True)
+class FileNews:
+    """What the rules for repeats need of a poll from watched files, which go by their numbers."""
+
+    known: Mapping[int, ReadFile]  # all that were ever read, as they are after this poll
+    numbers: dict[str, int]  # of those that give rows, by the name that their rows bear
+    begun: set[int]  # those of them that gave none before
+    unended: dict[int, int]  # the number of a last line that has no end yet
+    half_rows: Callable[[], list[HalfRow]]  # taken earlier, from lines that now come whole
+    copied_rows: Callable[[], int]  # how many are not given, since another file gave them
+    pass_over: Callable[[dict[int, str]], "Withdrawn"]  # takes the reason for each file
+
+
 @dataclass
 class Poll:
     """What is new at a source, and the position that follows it."""
@@ -30,6 +52,7 @@ class Poll:
     losses: list[Reject] = field(default_factory=list)  # known gaps, which go to the rejects
     skipped: int = 0  # messages that hold no row and are no mistake, such as tombstones
     first_file: str | None = None
+    files: FileNews | None = None
     large: bool = False  # too much to keep in memory
 
     @property

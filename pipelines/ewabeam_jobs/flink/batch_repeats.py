@@ -36,7 +36,7 @@ class FoldOnce(FoldBuckets):
 
     def _fold(self, batches: Iterable[pa.RecordBatch], records: Any) -> Iterator[Any]:
         yield from super()._fold(batches, records)
-        if (once := self._once).dropped or once.outcome.met.any() or once.outcome.conflicts:
+        if (once := self._once).dropped or once.outcome.met.any() or once.outcome.tally.any():
             report = Report(Summary(duplicates=once.dropped), repeats=once.outcome)
             yield beam.pvalue.TaggedOutput(REPORTS, report)
 

@@ -11,7 +11,8 @@ from ewabeam.core.arrays import to_numpy
 from ewabeam.core.columns import NEVER, TIME
 from ewabeam.durations import SECOND
 from ewabeam.errors import DataError, UsageError
-from ewabeam.state.records import CLOCKS, FORGOTTEN_UNTIL, PROGRESS, WAITING, Progress
+from ewabeam.state.notes import Changes
+from ewabeam.state.records import CLOCKS, DUPLICATES, FORGOTTEN_UNTIL, PROGRESS, WAITING, Progress
 from ewabeam_jobs import console
 from ewabeam_jobs.clocks import ClockWatch, two_latest
 from ewabeam_jobs.connectors.commit import drop_uncommitted, forget
@@ -20,11 +21,14 @@ from ewabeam_jobs.connectors.places import check_output_is_there, noted_output
 from ewabeam_jobs.connectors.source import Poll, Source, Withdrawn
 from ewabeam_jobs.formats.rows import Rows
 from ewabeam_jobs.inference.checks import Checks
-from ewabeam_jobs.local.attempt import Attempt, StreamJob
+from ewabeam_jobs.local.attempt import Attempt
+from ewabeam_jobs.local.job import StreamJob
 from ewabeam_jobs.local.publishing import publish, recover
 from ewabeam_jobs.local.refold import earliest_late
+from ewabeam_jobs.local.repeats import Repeats
 from ewabeam_jobs.local.waiting import Waiting
 from ewabeam_jobs.local.watcher import check_events_delivered
+from ewabeam_jobs.repeats.kinship import FOREVER
 from ewabeam_jobs.rules import sorting_if_needed
 from ewabeam_jobs.status import Status
 from ewabeam_jobs.summary import Summary, tracked
@@ -44,6 +48,8 @@ class Loop:
         self._checks: Checks | None = None
         self._note_waiting(Waiting(job.store.get(WAITING)), ClockWatch(job.store.get(CLOCKS)))
         self._progress = job.store.get(PROGRESS) or Progress()
+        chosen = job.settings.duplicates
+        self._choice: Changes = {} if chosen == job.store.get(DUPLICATES) else {DUPLICATES: chosen}
 
     @property
     def held(self) -> int:
@@ -89,7 +95,7 @@ class Loop:
         bound = max(bound, job.store.get(FORGOTTEN_UNTIL) or NEVER)
         return all(
             to_numpy(batch.column(TIME), "int64").min() > bound
-            and earliest_late([batch], job.layouts.options, job.store.seed, ties=True) is None
+            and earliest_late([batch], job.layouts.options, job.store.seed, FOREVER) is None
             for batch in chain([first], batches)
         )
 
@@ -101,16 +107,20 @@ class Loop:
         if job.watcher:
             job.watcher.polled(source, polled.has_rows)
         has_news = polled.has_rows or polled.position or polled.losses or due
+        has_news = has_news or (job.layouts.settled and self._choice)
         if not (has_news or (job.watcher and job.watcher.is_due())):
             return False
         check_output_is_there(job.settings, job.store)
+        news = polled.files
+        repeats = Repeats(news, job.store, job.origins, job.settings) if news else None
         try:
-            attempt = sorting_if_needed(partial(self._attempt, source, polled, wait, due))
+            attempt = sorting_if_needed(partial(self._attempt, source, polled, repeats, wait, due))
             if job.reread:
                 job.reread.check_taken(polled)
             self._save(attempt, polled)
             job.reread = None
         except Withdrawn:
+            self._checks = None  # it has seen rows that do not count
             return False
         finally:
             drop_uncommitted(job.store)
@@ -130,11 +140,19 @@ class Loop:
             return False
         return not wait or (source.caught_up and abs(now - self._waiting_since) >= wait)
 
-    def _attempt(self, source: Source, polled: Poll, wait: int, due: bool, sort: bool) -> Attempt:
+    def _attempt(
+        self,
+        source: Source,
+        polled: Poll,
+        repeats: Repeats | None,
+        wait: int,
+        due: bool,
+        sort: bool,
+    ) -> Attempt:
         is_stale = self._checks is None or polled.large or self._job.layouts.changes
         if polled.has_rows and is_stale:
             self._checks = Checks(self._job.layouts.layout)
-        attempt = Attempt(self._job, polled, self._checks)
+        attempt = Attempt(self._job, polled, self._checks, repeats)
         if polled.has_rows or due:
             attempt.fold(wait, source.caught_up, sort)
             self._judge(attempt, source.ended)
@@ -164,7 +182,7 @@ class Loop:
         timed = job.layouts.settled and bool(job.layouts.layout.time)
         latest = np.minimum(attempt.rules.latest, now) if timed else np.array([now, now])
         newest, furthest = two_latest(latest, (self._progress.newest, self._progress.furthest))
-        commit.changes |= polled.position | job.layouts.changes | job.origins.changes
+        commit.changes |= polled.position | job.layouts.changes | job.origins.changes | self._choice
         if attempt.counts.written:
             commit.changes |= noted_output(job.settings)
         if job.layouts.settled:
@@ -174,16 +192,21 @@ class Loop:
             attempt.counts.events = job.watcher.end(attempt.waiting)
         with job.store.transaction():
             job.store.write(attempt.records.items(), None if timed else now)
+            job.store.remove(attempt.dropped_keys)
             commit.save()
             forget(job.store, expired := self._silent_keys(attempt))
             if job.watcher:
                 job.watcher.save(expired)
-        job.layouts.changes, job.origins.changes = {}, {}
+        job.layouts.changes, job.origins.changes, self._choice = {}, {}, {}
+        if attempt.counts.read:
+            job.boundary.changes = {}
         self._note_waiting(attempt.waiting, attempt.rules.clocks)
         self.totals.add(attempt.counts)
         self.totals.skipped += polled.skipped
         self.totals.ignored_columns = sorted(job.layouts.ignored)
-        self._status.committed(attempt.new_keys - len(expired), attempt.rules.first_reject)
+        self._status.committed(
+            attempt.new_keys - len(expired) - len(attempt.dropped_keys), attempt.rules.first_reject
+        )
         self._status.advise(self._checks.notes() if self._checks else [])
         if attempt.refolded:
             console.note(f"late rows: folded {attempt.refolded:,} earlier rows again")

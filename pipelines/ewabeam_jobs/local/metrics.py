@@ -9,7 +9,7 @@ from ewabeam.errors import StateError
 from ewabeam.state.records import COMMIT
 from ewabeam.state.store import FILE_NAME
 from ewabeam_jobs.connectors.source import Source
-from ewabeam_jobs.local.attempt import StreamJob
+from ewabeam_jobs.local.job import StreamJob
 from ewabeam_jobs.metrics.keys import ShownKeys, room_for_keys, watch_of
 from ewabeam_jobs.metrics.outlets import Outlet
 from ewabeam_jobs.metrics.snapshot import Snapshot

@@ -59,7 +59,13 @@ def fold_locally(
     seed: Seed | None = None,
 ) -> SeriesTable:
     """Fold `batches` in the order given, and return the state of the keys that they hold."""
-    run = _Run(batches, emit, SeriesTable(options, seed))
+    return fold_into(SeriesTable(options, seed), batches, emit)
+
+
+def fold_into(
+    table: SeriesTable, batches: Iterable[pa.RecordBatch], emit: Callable[[Folded], None]
+) -> SeriesTable:
+    run = _Run(batches, emit, table)
     number = next(number for number in count() if _RUNS.setdefault(number, run) is run)
     try:
         pipeline = beam_runner_api_pb2.Pipeline.FromString(_plan(number))

@@ -6,26 +6,27 @@ import numpy as np
 import pyarrow as pa
 
 from ewabeam.core.arrays import to_arrow, to_numpy
-from ewabeam.core.columns import NEVER, ORDER, TIME
+from ewabeam.core.columns import TIME
 from ewabeam.core.series import Seed, SeriesTable, stat_fields
 from ewabeam.options import Options
 from ewabeam.state.records import Part
 from ewabeam_jobs.connectors.files.history import ORIGIN, SETTLED
 from ewabeam_jobs.connectors.files.sink import FolderDraft
 from ewabeam_jobs.connectors.sink import Undo
-from ewabeam_jobs.local.origins import LINE, Origins
+from ewabeam_jobs.local.origins import LINE
+from ewabeam_jobs.repeats.kinship import FOREVER
 
 
 def earliest_late(
-    batches: Iterable[pa.RecordBatch], options: Options, seed: Seed, ties: bool
+    batches: Iterable[pa.RecordBatch], options: Options, seed: Seed, ties_until: int
 ) -> int | None:
-    """The earliest time of a row before its key's last, or with `ties` also at it."""
+    """The earliest time of a row before its key's last, or up to `ties_until` at it."""
     table = SeriesTable(options, seed)
     earliest = []
     for batch in batches:
         slots = table.slots(batch)
         times, last = to_numpy(batch.column(TIME), np.int64), table.records[slots, 0]
-        late = (times <= last) & (last != NEVER) if ties else times < last
+        late = (times < last) | ((times == last) & (times <= ties_until))
         if late.any():
             earliest.append(int(times[late].min()))
     return min(earliest, default=None)
@@ -47,15 +48,11 @@ class Rewind:
         for part in reversed(taken):
             self.records |= draft.parts.undo(part)
 
-    def joined(self, new: Iterable[pa.RecordBatch], origins: Origins) -> Iterator[pa.RecordBatch]:
-        """The parts' rows and then `new`, with the ORDER of their files' names."""
-        ranks = origins.ranks()
-        for batches in (self._old_rows(), new):
-            for batch in batches:
-                order = ranks[to_numpy(batch.column(ORIGIN), np.int32)]
-                yield batch.append_column(ORDER, to_arrow(order))
+    def reaches(self, time: int) -> bool:
+        """Whether it holds all of the history from that time on."""
+        return time == FOREVER or len(self._draft.parts.since(time)) <= len(self._taken)
 
-    def _old_rows(self) -> Iterator[pa.RecordBatch]:
+    def old_rows(self) -> Iterator[pa.RecordBatch]:
         for part in self._taken:
             for batch in self._draft.parts.rows(part, self._options.key):
                 settled = to_numpy(batch.column(ORIGIN), np.int32) == SETTLED

@@ -22,7 +22,8 @@ from ewabeam_jobs.connectors.layouts import Layouts
 from ewabeam_jobs.connectors.source import Poll
 from ewabeam_jobs.formats.layout import Layout
 from ewabeam_jobs.formats.rows import Lacking, as_numbers
-from ewabeam_jobs.local.attempt import Attempt, StreamJob
+from ewabeam_jobs.local.attempt import Attempt
+from ewabeam_jobs.local.job import StreamJob
 from ewabeam_jobs.local.origins import LINE, Origins
 from ewabeam_jobs.local.publishing import recover
 from ewabeam_jobs.local.start_over import start_over

@@ -10,8 +10,8 @@ from ewabeam.state.store import Store
 from ewabeam_jobs import console
 from ewabeam_jobs.connectors.continuing import cannot_rebuild
 from ewabeam_jobs.connectors.files.contents import Content, stamp_of
+from ewabeam_jobs.connectors.files.names import absolute
 from ewabeam_jobs.connectors.files.sink import FolderSink
-from ewabeam_jobs.connectors.files.watch import absolute
 from ewabeam_jobs.connectors.source import Poll
 from ewabeam_jobs.formats.files import InputFile, find_files
 from ewabeam_jobs.formats.layout import Layout

@@ -18,12 +18,13 @@ from ewabeam_jobs.connectors.places import with_places
 from ewabeam_jobs.connectors.registry import open_sink, open_source
 from ewabeam_jobs.connectors.sink import Sink
 from ewabeam_jobs.connectors.source import SourceJob
-from ewabeam_jobs.local.attempt import SPILL, StreamJob
+from ewabeam_jobs.local.job import SPILL, StreamJob
 from ewabeam_jobs.local.loop import Loop
 from ewabeam_jobs.local.metrics import loop_metrics
 from ewabeam_jobs.local.origins import Origins
 from ewabeam_jobs.local.publishing import recover
 from ewabeam_jobs.local.rebuild import rebuild
+from ewabeam_jobs.local.repeats import with_saved_duplicates
 from ewabeam_jobs.local.watcher import Watcher
 from ewabeam_jobs.metrics.outlets import open_outlet
 from ewabeam_jobs.settings import Settings
@@ -36,6 +37,7 @@ def run(settings: Settings, stop: Stop) -> Summary:
     with ExitStack() as opened:
         outlet = opened.enter_context(open_outlet(settings.metrics))
         store = opened.enter_context(Store(settings.state_folder, write=True))
+        settings = with_saved_duplicates(settings, store)
         sink = opened.enter_context(closing(open_sink(settings, stop)))
         opened.enter_context(_full_disk_explained(settings))
         try:
@@ -62,7 +64,7 @@ def run(settings: Settings, stop: Stop) -> Summary:
     if held := loop.held:
         console.note(f"{held:,} rows wait in the state for the next run")
     if settings.once and isinstance(source, FolderSource) and source.watch.problems:
-        *others, last = (text for _, text in source.watch.problems.values())
+        *others, last = dict.fromkeys(text for _, text in source.watch.problems.values())
         console.note(str(loop.totals))
         for text in others:
             console.say(f"error: {text}")

@@ -9,7 +9,6 @@ import pyarrow as pa
 from ewabeam.core.arrays import Numbers, to_arrow, to_numpy
 from ewabeam.core.columns import NEVER, TIME
 from ewabeam.core.keys import KeyIndex, key_bytes
-from ewabeam.core.ordering import sort_batch
 from ewabeam.state.codec import rows_as_bytes, rows_from_bytes
 from ewabeam_jobs.formats.held import held_rows_in
 from ewabeam_jobs.formats.layout import Layout
@@ -47,21 +46,27 @@ class Waiting:
         rows, self.rows = self.rows, None
         return [] if rows is None else [rows.drop_columns(HEARD)]
 
+    def before(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        """Gives up the rows that wait, and then `batches`, for `release` to take in."""
+        rows, self.rows, now = self.rows, None, time.time_ns()
+        if rows is not None:
+            yield rows
+        for batch in batches:
+            yield batch.append_column(HEARD, to_arrow(np.full(len(batch), now)))
+
     def release(
         self, batches: Iterable[pa.RecordBatch], key: tuple[str, ...], wait: int, caught_up: bool
     ) -> Iterator[pa.RecordBatch]:
         """Takes in `batches`, which come in time order, and gives the rows that are due."""
-        now = time.time_ns()
         for batch in batches:
-            batch = batch.append_column(HEARD, to_arrow(np.full(len(batch), now)))
             if self.rows is not None:
-                batch = sort_batch(pa.concat_batches([self.rows, batch]))
+                batch = pa.concat_batches([self.rows, batch])
             times = to_numpy(batch.column(TIME), np.int64)
             behind = _newest_of_key(batch, key, times) - times
             yield self._split(batch, behind.view(np.uint64) >= wait)
         if caught_up and (batch := self.rows) is not None:
             times = to_numpy(batch.column(TIME), np.int64)
-            waited = np.abs(now - to_numpy(batch.column(HEARD), np.int64)) >= wait
+            waited = np.abs(time.time_ns() - to_numpy(batch.column(HEARD), np.int64)) >= wait
             # A row that has waited takes its key's earlier rows along, or they would be late.
             due = times <= _newest_of_key(batch, key, np.where(waited, times, NEVER))
             yield self._split(batch, due)

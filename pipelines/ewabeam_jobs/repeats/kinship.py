@@ -37,10 +37,11 @@ class Kinship:
     def __init__(
         self, files: Mapping[int, File], file_of: Numbers, overlaps: bool, mixes_series: bool
     ) -> None:
-        size = max(files, default=0) + 1
+        size = max(int(file_of.max(initial=0)), *files, 0) + 1
         self.files, self.file_of = files, file_of
         self.overlaps, self.mixes_series = overlaps, mixes_series
         self.ranks, self.lineages, self.partitions = table = np.zeros((3, size), np.int64)
+        self.lineages[:] = np.arange(size)
         partitions: dict[Hashable, int] = {}
         for number, file in files.items():
             partition = partitions.setdefault(partition_of(file.path), len(partitions) + 1)
@@ -48,6 +49,7 @@ class Kinship:
         self.families = self.lineages.copy()  # each goes by the least number in it
         self.first_ties = np.full(size, FOREVER)  # when it first shared a moment outside its family
         self.has_ties = np.zeros(size, np.bool_)
+        self.are_shards = np.zeros(size, np.bool_)  # share moments, but repeat nothing
         self.starts, self.ends = np.full(size, FOREVER), np.full(size, NEVER)
         self.new_starts = self.starts.copy()  # of the rows that were not taken in before
 
@@ -56,9 +58,6 @@ class Kinship:
         """For whole files in source order, whose origins count from 0."""
         files = {n: File(path, n, n) for n, path in enumerate(paths, 1)}
         return cls(files, np.arange(1, len(files) + 1), True, mixes_series)
-
-    def files_of(self, batch: pa.RecordBatch) -> Numbers:
-        return self.file_of[to_numpy(batch.column(ORIGIN), np.int32)]
 
     def measured(
         self, batches: Iterable[pa.RecordBatch], new: bool = True
@@ -79,9 +78,14 @@ class Kinship:
 
     def unite(self, ones: Numbers, others: Numbers) -> None:
         """Makes one family of each pair of files."""
-        for pair in np.unique(ones << 32 | others).tolist():
+        may_overlap = ~(self.are_shards[ones] | self.are_shards[others])
+        for pair in np.unique((ones << 32 | others)[may_overlap]).tolist():
             least, other = sorted(self.families[[pair >> 32, pair & 0xFFFFFFFF]])
             self.families[self.families == other] = least
+
+    def disband(self, family: int) -> None:
+        members = self.families == family
+        self.are_shards[members], self.families[members] = True, self.lineages[members]
 
     def learn(self, other: "Kinship") -> None:
         """Takes in what a worker has seen of the same files."""

@@ -20,6 +20,10 @@ class Group(NamedTuple):
     rows: list[int]
 
 
+# How the moments that a file shares within its family compare, and those that cannot be merged.
+ALIKE, AS_MANY, UNLIKE, CLASHING = range(4)
+
+
 class _Differ(Exception):
     pass
 
@@ -42,6 +46,7 @@ class Merge:
         # A merged moment is left under one file, so that a refold does not merge it again.
         self.files = files.copy()
         self.conflicts: dict[tuple[int, int], int] = {}  # a row for each such pair of files
+        self.tally = np.zeros((len(kin.families), 4), np.int64)  # by file
         for groups in self._settle_plain(moments, circles, files):
             if (groups[0].file, groups[-1].file) not in self.conflicts:
                 self._settle(groups)
@@ -68,7 +73,10 @@ class Merge:
 
         leads = as_first(kin.lineages[files])
         inner = self._times[order[starts]] != kin.ends[files]
-        plain = in_all(as_first(sizes)) & (in_all(as_first(sums)) | in_all(leads & inner))
+        as_many = in_all(as_first(sizes))
+        plain = as_many & (in_all(as_first(sums)) | in_all(leads & inner))
+        kinds, across = np.select([plain, as_many], [ALIKE, AS_MANY], UNLIKE), ~in_all(leads)
+        np.add.at(self.tally, (files[firsts][across], kinds[across]), 1)
         latest = firsts + np.add.reduceat(leads.astype(np.int64), firsts) - 1
         self.kept[order] = np.repeat(
             ~plain[merger] | (latest[merger] == np.arange(len(starts))), sizes
@@ -99,7 +107,10 @@ class Merge:
             return other
         if union := self._continued(one, other) or self._continued(other, one):
             return union
-        self.conflicts.setdefault((one.file, other.file), one.rows[0])
+        self.tally[one.file, CLASHING] += 1
+        # Rows that were all taken in before stay as they were judged then.
+        if self._kin.new_starts[[one.file, other.file]].min() <= self._times[one.rows[0]]:
+            self.conflicts.setdefault((one.file, other.file), one.rows[0])
         raise _Differ
 
     def _replaced(self, old: Group, new: Group) -> Group:

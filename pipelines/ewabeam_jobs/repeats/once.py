@@ -13,7 +13,7 @@ from ewabeam.errors import DataError
 from ewabeam.options import Options
 from ewabeam_jobs.connectors.files.history import ORIGIN
 from ewabeam_jobs.repeats.kinship import Kinship, meetings, overlapping, presences
-from ewabeam_jobs.repeats.merging import Merge
+from ewabeam_jobs.repeats.merging import CLASHING, Merge
 from ewabeam_jobs.repeats.moments import (
     Shared,
     Timeline,
@@ -23,6 +23,8 @@ from ewabeam_jobs.repeats.moments import (
     whole_times,
 )
 from ewabeam_jobs.rules import Again
+
+_TELLING_MOMENTS = 8
 
 
 class Conflict(NamedTuple):
@@ -45,6 +47,7 @@ class Outcome:
 
     kin: Kinship
     met: Numbers  # the files that shared a moment outside their family
+    tally: Numbers  # as a `Merge` keeps it
     conflicts: dict[tuple[int, int], Conflict] = field(default_factory=dict)
     misjudged: bool = False  # rows of what is now one family have gone by as mere ties
 
@@ -60,20 +63,34 @@ def conclude(kin: Kinship, outcomes: list[Outcome]) -> None:
             kin.learn(outcome.kin)
     if any(one.misjudged or one.would_differ(one.kin.families, kin.families) for one in outcomes):
         raise Again
-    conflicts = sorted(conflict for one in outcomes for conflict in one.conflicts.values())
-    if conflicts and not kin.mixes_series:
-        raise Conflicting(conflicts)
-    if conflicts:
-        kin.overlaps = False
+    tally = np.zeros((len(kin.families), 4), np.int64)
+    for outcome in outcomes:
+        np.add.at(tally, kin.families, outcome.tally)
+    clashing = np.flatnonzero(tally[:, CLASHING]).tolist()
+    if shards := [family for family in clashing if _are_shards(kin, family, tally[family])]:
+        for family in shards:
+            kin.disband(family)
         raise Again
+    if conflicts := sorted(conflict for one in outcomes for conflict in one.conflicts.values()):
+        raise Conflicting(conflicts)
+
+
+def _are_shards(kin: Kinship, family: int, tally: Numbers) -> bool:
+    """Where a key has many rows at one time, files may each hold some of them.
+
+    Two exports would mostly agree, or at least have equally many rows at each time.
+    """
+    alike, as_many, unlike, _ = tally.tolist()
+    are_exports = alike >= as_many + unlike or alike + as_many >= max(_TELLING_MOMENTS, 3 * unlike)
+    return kin.mixes_series or (kin.has_ties[kin.families == family].any() and not are_exports)
 
 
 class Once:
     """Drops the rows that repeat others."""
 
     def __init__(self, options: Options, kin: Kinship) -> None:
-        self.dropped = 0
-        self.outcome = Outcome(kin, np.zeros(len(kin.families), np.bool_))
+        self.dropped, files = 0, len(kin.families)
+        self.outcome = Outcome(kin, np.zeros(files, np.bool_), np.zeros((files, 4), np.int64))
         self._options, self._kin = options, kin
         self._timeline = Timeline(options.key)
         # The moments and files that an overlap with the next batch would begin with.
@@ -101,6 +118,7 @@ class Once:
             return batch
         prints = fingerprints(batch, self._options.numeric_inputs)[shared.rows]
         merge = Merge(self._kin, shared.moments, circles, files, times, prints)
+        self.outcome.tally += merge.tally
         for pair, row in merge.conflicts.items():
             example = batch.slice(shared.rows[row], 1)
             self.outcome.conflicts.setdefault(pair, self._conflict(*pair, example))

@@ -36,6 +36,7 @@ class SavedLayout:
 class Origin(NamedTuple):
     source: str
     unit: str
+    file: int = 0  # its number in FILES, if it is a watched file
 
 
 class Stamp(NamedTuple):
@@ -63,6 +64,33 @@ class ReadFile(NamedTuple):
     stamp: Stamp
     whole: bool = True  # all that the file held at `stamp` is read
     present: bool = True
+    first_edition: int = 0  # the number of the first file that it was written over
+    twin: int = 0  # the number of a file that it began as a copy of
+
+
+class Kin(NamedTuple):
+    """Of a file and its later editions."""
+
+    family: int  # the least number among the files that it overlaps
+    tied: int  # the earliest time at which it tied with a file outside that family
+
+
+class Front(NamedTuple):
+    """How far in time the files' rows have come."""
+
+    file: int  # the one that alone has given rows lately, or 0
+    time: int
+    others: int  # the same without that file
+
+
+class Unended(NamedTuple):
+    """A last line with no end. Once it is folded: its key and that key's records, in hex."""
+
+    file: int
+    line: int
+    key: str | None = None
+    before: str = ""
+    after: str = ""
 
 
 @dataclass(frozen=True)
@@ -141,6 +169,13 @@ EVENTS = Note("events", dict[str, Any])  # the notes of the events' sink
 
 FILES = Topic("file", ReadFile)  # by number
 TABLES = Topic("table", int)  # the next version to read, by the Delta table's id
+KIN = Topic("kin", Kin)  # by the number of a first edition
+FRONT = Note("front", Front)
+UNENDED = Note("unended", list[Unended])
+DUPLICATES = Note("duplicates", str)  # as a run last gave it
+SOURCE = Note("source", str)  # what kind it is, and for Kafka which topic
+HANDED_OVER = Note("handed_over", bytes)  # each key's time when the source changed, as Arrow IPC
+HANDED_UNTIL = Note("handed_until", int)  # the latest of those
 KAFKA = Topic("kafka", KafkaPosition)  # by Kafka topic
 MQTT = Note("mqtt", MqttPosition)
 

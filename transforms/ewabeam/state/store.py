@@ -17,6 +17,7 @@ from typing import Any, Self
 import numpy as np
 
 from ewabeam.core.arrays import Numbers
+from ewabeam.core.columns import NEVER
 from ewabeam.core.series import Seed, SeriesTable
 from ewabeam.errors import StateError
 from ewabeam.options import Options
@@ -160,6 +161,10 @@ class Store(Notes):
     def last_times(self, limit: int = -1) -> list[tuple[bytes, int]]:
         """The keys that `table` gives, each with when it was last heard of."""
         return self._query("SELECT key, last FROM series ORDER BY key LIMIT ?", [limit])
+
+    def latest_time(self) -> int:
+        """When any key was last heard of."""
+        return int(self._query("SELECT coalesce(max(last), ?) FROM series", [NEVER])[0][0])
 
     def count(self) -> int:
         return int(self._query("SELECT count(*) FROM series")[0][0])

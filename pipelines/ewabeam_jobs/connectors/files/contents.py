@@ -5,17 +5,20 @@ Content means the unpacked text, so a log that was rotated and compressed is sti
 
 import os
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from ewabeam.errors import DataError
-from ewabeam.state.records import Digest, Stamp
+from ewabeam.state.records import Digest, ReadFile, Stamp
+from ewabeam_jobs.formats.blocks import Position
 from ewabeam_jobs.formats.containers import container_of, open_text
 from ewabeam_jobs.formats.files import InputFile, blaming, is_url, open_file
 from ewabeam_jobs.formats.options import ReadOptions
+from ewabeam_jobs.reading.pieces import text_end
 
 HEAD_BYTES = 1024
 _TAIL_BYTES = 32
@@ -28,6 +31,10 @@ def stamp_of(file: InputFile) -> Stamp:
         return Stamp(file.size)
     stat = os.stat(file.path)
     return Stamp(stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino)
+
+
+def ends_a_line(digest: Digest) -> bool:
+    return digest.tail[-2:] in ("", "0a")
 
 
 def head_of(file: InputFile, options: ReadOptions) -> bytes:
@@ -76,6 +83,21 @@ class Content:
                     lines += int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
         return Digest(length, lines, crc, zlib.crc32(self.head[:length]), tail)
 
+    def digests(self, lengths: Iterable[int]) -> dict[int, Digest]:
+        """Those of its starts, in one pass. Past the content's end, that of all of it."""
+        found, digest = {}, Digest()
+        for length in sorted(set(lengths)):
+            found[length] = digest = self.extend(digest, length)
+        return found
+
+    def last_line(self, digest: Digest) -> Position:
+        """Where the row starts that `digest` ends in."""
+        if self.container.is_plain:
+            return text_end(InputFile(self.file.path, digest.length), self._options)
+        start = max(0, digest.length - _BLOCK_BYTES)
+        line_end = self.read(start, digest.length - start).rfind(b"\n")
+        return Position(start + line_end + 1, digest.lines)
+
     def check_footer(self, rested: bool) -> None:
         """A table is whole once it ends with its mark. An Arrow stream has none, and must rest."""
         mark = next((mark for mark in (b"PAR1", b"ARROW1") if self.head.startswith(mark)), b"")
@@ -95,6 +117,28 @@ class Content:
                 for _ in _blocks(stream, start):
                     pass
             yield stream
+
+
+class Heads:
+    """Looks known files up by how a content begins."""
+
+    def __init__(self, known: Mapping[int, ReadFile]) -> None:
+        self._known = known
+
+    def of(self, content: Content) -> list[int]:
+        return [
+            number
+            for length, heads in self._by_length.items()
+            for number in heads.get(zlib.crc32(content.head[:length]), ())
+        ]
+
+    @cached_property
+    def _by_length(self) -> dict[int, dict[int, list[int]]]:
+        found: dict[int, dict[int, list[int]]] = {}
+        for number, file in self._known.items():
+            heads = found.setdefault(min(file.digest.length, HEAD_BYTES), {})
+            heads.setdefault(file.digest.head, []).append(number)
+        return found
 
 
 class _Exact:

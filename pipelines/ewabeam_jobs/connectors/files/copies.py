@@ -1,7 +1,7 @@
 """Copies: files whose whole content another file begins with, packed or not."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -32,13 +32,15 @@ class CopyRule:
         by_chance = not self.timed and lines is not None and lines <= _CHANCE_LINES
         return not (by_chance or self.options.key_from_file) or are_named_alike(one, other)
 
-    def copies_among(self, files: Sequence[InputFile]) -> dict[str, str]:
+    def copies_among(
+        self, files: Sequence[InputFile], known_heads: Mapping[InputFile, bytes] | None = None
+    ) -> dict[str, str]:
         """Each copy's path, with that of its original. Of equal files, that is the first."""
         kinds: dict[object, dict[InputFile, bytes]] = {}
         for file in files if len(files) > 1 else ():
             with suppress(DataError):  # it is named when it is read
                 stem = os.path.basename(file.path).split(".")[0] * self.options.key_from_file
-                head = head_of(file, self.options)
+                head = (known_heads or {}).get(file) or head_of(file, self.options)
                 kinds.setdefault((partition_of(file.path), stem), {})[file] = head
         copies: dict[str, str] = {}
         for heads in kinds.values():

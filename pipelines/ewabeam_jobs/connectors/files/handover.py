@@ -8,7 +8,7 @@ from pathlib import Path
 from ewabeam.core.series import SeriesTable
 from ewabeam.errors import UsageError
 from ewabeam.options import Options
-from ewabeam.state.records import BACKFILL, FILES, Digest, ReadFile
+from ewabeam.state.records import BACKFILL, DUPLICATES, FILES, Digest, ReadFile
 from ewabeam.state.store import Store, check_replaceable
 from ewabeam.watch.journal import save_watch
 from ewabeam.watch.table import WatchTable
@@ -51,6 +51,7 @@ def batch_state(
                 store.update({FILES[number]: None for number in store.all(FILES)})
                 filled = (file for file in read if file.digest.length)
                 store.update({FILES[number]: file for number, file in enumerate(filled, 1)})
+                store.put(DUPLICATES, settings.duplicates)
                 store.put(BACKFILL, resolved(settings.output or "-"))
 
         try:

@@ -48,3 +48,8 @@ def are_named_alike(one: str, other: str) -> bool:
         or file_key(one) == file_key(other)
         or ("." in short and long.startswith(short) and not long[len(short)].isalnum())
     )
+
+
+def is_backup(path: str, original: str) -> bool:
+    """As a.csv.bak is, which an editor leaves when it writes a.csv again."""
+    return are_named_alike(path, original) and not is_rotation(path, original)

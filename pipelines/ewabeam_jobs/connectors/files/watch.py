@@ -1,21 +1,51 @@
-"""What is new in the input: new files and appended rows, through renames and rotation."""
+"""What is new in the input: new files, appended rows and new editions, through renames."""
 
 import os
 import time
-import zlib
+from collections import ChainMap
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple, Protocol
 
 from ewabeam.errors import DataError
 from ewabeam.state.records import Digest, ReadFile, Stamp
-from ewabeam_jobs.connectors.files.contents import HEAD_BYTES, Content, stamp_of
+from ewabeam_jobs.connectors.files.contents import Content, Heads, ends_a_line, stamp_of
+from ewabeam_jobs.connectors.files.copies import CopyRule
+from ewabeam_jobs.connectors.files.names import (
+    absolute,
+    are_named_alike,
+    is_backup,
+    is_rotation,
+    partition_of,
+    source_order,
+)
+from ewabeam_jobs.connectors.files.twins import Twins
 from ewabeam_jobs.formats.blocks import Position
-from ewabeam_jobs.formats.files import InputFile, file_key, find_files, is_url
+from ewabeam_jobs.formats.files import InputFile, file_key, find_files
 from ewabeam_jobs.formats.options import ReadOptions
 from ewabeam_jobs.reading.pieces import Stretch, text_end
 
 # A longer text is compared in full once in a run, and after each append only at its ends.
 _ALWAYS_COMPARED_BYTES = 4 << 20
+
+
+class Judge(Protocol):
+    """What only the rows can tell."""
+
+    merges: bool  # rows that were taken in can be replaced by their later selves
+
+    def is_new(self, stretch: Stretch) -> bool | None:
+        """Whether none of its rows can have been taken in before; None if it has no rows."""
+
+    def lacks_header(self, stretch: Stretch) -> bool: ...
+
+
+class HalfLine(NamedTuple):
+    """What was taken of a line that has gone on since, and the files that may have given it."""
+
+    stretch: Stretch
+    files: set[int]
 
 
 @dataclass
@@ -25,10 +55,11 @@ class Findings:
     """Each stretch's place in `updates`, by path."""
     updates: dict[int, ReadFile] = field(default_factory=dict)
     """Changes to `FolderWatch.known`, for when the stretches are committed."""
-
-
-def absolute(path: str) -> str:
-    return path if is_url(path) else os.path.abspath(path)
+    copies: dict[Stretch, str] = field(default_factory=dict)
+    """What is not to be folded, with the path of the file that gave the same rows."""
+    copied_rows: int = 0
+    half_lines: list[HalfLine] = field(default_factory=list)
+    unfinished: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -42,13 +73,15 @@ class FolderWatch:
     ignored: tuple[str, ...] = ()
     """Real paths of the job's own files and folders."""
     timed: bool = True
+    counts_copies: bool = False
+    is_patient: bool = False
+    """It looks again soon, so a file that seems half written out may as well wait."""
     problems: dict[str, tuple[Stamp, str]] = field(default_factory=dict)
     """The files that are passed over until they change, and why."""
     _compared: dict[int, int] = field(default_factory=dict)
 
-    def poll(self, is_new: Callable[[Stretch], bool | None] = lambda _: False) -> Findings:
-        """`is_new` judges a stretch that may have been read before: None if it has no rows."""
-        return _Look(self, is_new).run()
+    def poll(self, judge: Judge) -> Findings:
+        return _Look(self, judge).run()
 
     def listing(self) -> Iterator[tuple[InputFile, Stamp]]:
         real_folders: dict[str, str] = {}
@@ -74,14 +107,18 @@ class FolderWatch:
 
 
 class _Look:
-    def __init__(self, watch: FolderWatch, is_new: Callable[[Stretch], bool | None]) -> None:
-        self._watch, self._is_new = watch, is_new
+    def __init__(self, watch: FolderWatch, judge: Judge) -> None:
+        self._watch, self._judge = watch, judge
         self._found = Findings()
+        self._files = ChainMap(self._found.updates, watch.known)
         self._next_number = max(watch.known, default=0) + 1
         self._at = {file.path: number for number, file in watch.known.items() if file.present}
         # Known files whose content is not, or no longer, under their name.
         self._strays = set(watch.known)
-        self._by_head: dict[int, dict[int, list[int]]] | None = None
+        self._heads = Heads(watch.known)
+        self._contents: dict[InputFile, Content] = {}
+        rule = CopyRule(watch.options, watch.timed, watch.counts_copies)
+        self._twins = Twins(self._files, self._heads, rule)
 
     def run(self) -> Findings:
         watch = self._watch
@@ -91,29 +128,40 @@ class _Look:
             for path, problem in watch.problems.items()
             if path in listing and listing[path][1] == problem[0]
         }
-        touched = [item for path, item in listing.items() if not self._is_untouched(path, item[1])]
-        unknown = [item for item in touched if not self._try(self._follow, *item)]
+        touched = [path for path in listing if not self._is_untouched(path, listing[path][1])]
+        # An original comes before its copies, so that it is the one whose rows are folded.
+        touched.sort(key=lambda path: (self._at.get(path, 0), source_order(path)))
+        unknown = [listing[path] for path in touched if not self._try(self._follow, *listing[path])]
         # Renamed files come first: a new file under an old name may be waiting for that name.
-        fresh = [item for item in unknown if not self._try(self._recognise, *item)]
+        fresh = dict(item for item in unknown if not self._try(self._recognise, *item))
         continued = len(self._found.stretches)
-        for item in fresh:
-            self._try(self._begin, *item)
+        for file in self._twins.originals_first([self._contents[f] for f in fresh], self._strays):
+            self._try(self._begin, file, fresh[file])
         taken = {file.path for file in self._found.updates.values() if file.present}
         for number in self._strays:
-            file = watch.known[number]
-            if file.present and (file.path not in listing or file.path in taken):
-                self._found.updates[number] = file._replace(present=False)
+            stray = watch.known[number]
+            if stray.present and (stray.path not in listing or stray.path in taken):
+                self._found.updates[number] = stray._replace(present=False)
         # With no time, what older files still held must come before the files that followed them.
-        stretches, start = self._found.stretches, 0 if watch.timed else continued
-        stretches[start:] = sorted(stretches[start:], key=lambda stretch: stretch.file.path)
+        older = {s.file for s in self._found.stretches[: 0 if watch.timed else continued]}
+        self._found.stretches.sort(
+            key=lambda s: (s.file not in older, source_order(absolute(s.file.path)))
+        )
         return self._found
 
-    def _try(self, step: Callable[[InputFile, Stamp], bool], file: InputFile, stamp: Stamp) -> bool:
+    def _try(self, step: Callable[[Content, Stamp], bool], file: InputFile, stamp: Stamp) -> bool:
         try:
-            return step(file, stamp)
+            if file not in self._contents:
+                self._contents[file] = Content(file, self._watch.options)
+            return step(self._contents[file], stamp)
         except DataError as error:
-            if self._has_rested(stamp):
+            # Whole lines do not get better as a log grows, but a packed file or a table may.
+            content = self._contents.get(file)
+            is_log = content and content.container.is_plain and b"\n" in content.head
+            if is_log or self._has_rested(stamp):
                 self._watch.problems[absolute(file.path)] = stamp, str(error)
+            else:
+                self._found.unfinished.append(file.path)
             return True
 
     def _is_untouched(self, path: str, stamp: Stamp) -> bool:
@@ -124,99 +172,133 @@ class _Look:
             return True
         return path in self._watch.problems
 
-    def _follow(self, file: InputFile, stamp: Stamp) -> bool:
+    def _follow(self, content: Content, stamp: Stamp) -> bool:
         """Takes what was appended to a known file."""
-        if (number := self._at.get(absolute(file.path))) is None:
-            return False
-        content = Content(file, self._watch.options)
-        if not self._watch.still_holds(content, number, stamp):
+        number = self._at.get(absolute(content.file.path))
+        if number is None or not self._watch.still_holds(content, number, stamp):
             return False
         self._strays.remove(number)
-        return self._take(content, stamp, self._watch.known[number].digest, number)
+        return self._take(content, stamp, self._watch.known[number], number)
 
-    def _recognise(self, file: InputFile, stamp: Stamp) -> bool:
+    def _recognise(self, content: Content, stamp: Stamp) -> bool:
         """Takes the rest of a known file that has a new name."""
-        if not self._watch.known:
-            return False
-        content = Content(file, self._watch.options)
-        own: dict[int, Digest] = {}
-        for number in self._with_head_of(content):
-            known = self._watch.known[number]
-            if number not in self._strays and not self._may_be_fresh_copy(number, content, stamp):
-                continue
-            if not self._may_be(known, file, stamp):
-                continue
-            if (length := known.digest.length) not in own:
-                own[length] = content.extend(Digest(), length)
-            # Copied and then emptied: we may have read rows that came too late for the copy.
-            short_copy = own[length].length < length and _is_rotated(file.path, known.path)
-            if own[length] == known.digest or (short_copy and known.present):
-                # A fresh copy of a live file waits: the original may be about to go.
-                if number in self._strays:
-                    self._strays.remove(number)
-                    self._take(content, stamp, own[length], number)
-                return True
+        known, path = self._watch.known, absolute(content.file.path)
+        numbers = [n for n in self._heads.of(content) if self._may_be(n, path, stamp)]
+        own = content.digests(known[number].digest.length for number in numbers)
+        numbers.sort(key=lambda n: (n not in self._strays, -known[n].digest.length))
+        same = [n for n in numbers if own[known[n].digest.length] == known[n].digest]
+        # Copied and then emptied: we may have read rows that came too late for the copy.
+        longer = [
+            number
+            for number in numbers
+            if own[known[number].digest.length].length < known[number].digest.length
+            and known[number].present
+            and is_rotation(path, known[number].path)
+        ]
+        for number in (*same, *longer):
+            file = known[number]._replace(digest=own[known[number].digest.length])
+            if number in self._strays:
+                self._strays.remove(number)
+                return self._take(content, stamp, file, number)
+            if is_rotation(path, self._files[number].path) and not self._has_rested(stamp):
+                return True  # the original is about to be emptied
         return False
 
-    def _may_be_fresh_copy(self, number: int, content: Content, stamp: Stamp) -> bool:
-        """Not once it has outgrown a file at rest, such as one that holds only the header."""
-        if self._has_rested(stamp):
+    def _may_be(self, number: int, path: str, stamp: Stamp) -> bool:
+        """With no time, or with the key in the name, equal content can well be other readings."""
+        known, by_name = self._watch.known[number], self._watch.options.key_from_file
+        if partition_of(path) != partition_of(known.path):
             return False
-        original = self._found.updates.get(number, self._watch.known[number])
-        if not (original.whole and self._has_rested(original.stamp)):
+        if number in self._superseded and not is_rotation(path, known.path):
+            return False
+        if self._watch.timed and (not by_name or file_key(path) == file_key(known.path)):
             return True
-        return content.extend(Digest(), original.digest.length + 1).length <= original.digest.length
+        untouched_or_grown = stamp.modified == known.stamp.modified or stamp.size > known.stamp.size
+        moved = stamp.inode == known.stamp.inode != 0 and untouched_or_grown
+        return moved or (path != known.path and are_named_alike(path, known.path))
 
-    def _begin(self, file: InputFile, stamp: Stamp) -> bool:
-        content = Content(file, self._watch.options)
-        path, known = absolute(file.path), self._watch.known
-        replaced = self._at.get(path)
-        if replaced is None and self._watch.timed:
-            # It may have been away for a while, as when it is edited or fetched again.
-            replaced = next((n for n in self._with_head_of(content) if known[n].path == path), None)
-        if replaced is None or replaced not in self._strays:
-            return self._take(content, stamp, Digest())
-        digest = self._readable(content, stamp, Digest())
-        verdict = self._is_new(Stretch(file, None, digest.length)) if digest.length else None
-        if verdict is False:
-            problem = (
-                f"{file.path} has changed in the part that was read before, so it is not read "
-                "again: put it back or move it away, or rename it to have all of it added"
-            )
+    @cached_property
+    def _superseded(self) -> set[int]:
+        known = self._watch.known
+        latest = {known[number].first_edition: number for number in sorted(known)}
+        return {n for n, file in known.items() if latest.get(file.first_edition or n, n) != n}
+
+    def _begin(self, content: Content, stamp: Stamp) -> bool:
+        path = absolute(content.file.path)
+        new = ReadFile(path, Digest(), stamp)
+        if replaced := self._replaced_by(path):
+            old, digest = self._watch.known[replaced], self._readable(content, stamp, Digest())
+            stretch = Stretch(content.file, None, digest.length)
             # While it is shorter, it may be on its way to being written out again.
-            if self._has_rested(stamp) or digest.length >= known[replaced].digest.length:
-                self._watch.problems[path] = stamp, problem
-        if verdict:
-            self._strays.remove(replaced)
-            self._found.updates[replaced] = known[replaced]._replace(present=False)
-            self._take(content, stamp, Digest())
-        return True
+            is_partial = digest.length < old.digest.length and not self._has_rested(stamp)
+            if not digest.length:
+                return True
+            if self._judge.lacks_header(stretch):
+                pass  # the log goes on where it was emptied
+            elif self._watch.timed and self._judge.merges:
+                if is_partial and self._watch.is_patient and content.has_head_of(old.digest):
+                    return True
+                new = new._replace(first_edition=old.first_edition or replaced)
+            elif not (verdict := self._judge.is_new(stretch)):
+                if verdict is False and not (is_partial and self._watch.is_patient):
+                    self._watch.problems[path] = stamp, _changed(content.file.path)
+                return True
+        return self._take(content, stamp, self._twins.linked(new, content))
 
-    def _take(self, content: Content, stamp: Stamp, start: Digest, number: int = 0) -> bool:
-        file = content.file
+    def _replaced_by(self, path: str) -> int | None:
+        """The file that this one was written over. One that was rotated away is not replaced."""
+        number = self._at.get(path)
+        if number is None:
+            return self._gone_from.get(path) if self._watch.timed else None
+        heirs = [self._files[n] for n in self._twins.holders(number) if n not in self._strays]
+        if any(not (self._watch.timed and is_backup(heir.path, path)) for heir in heirs):
+            return None
+        return number
+
+    @cached_property
+    def _gone_from(self) -> dict[str, int]:
+        """A file may be away for a while, as when it is fetched again."""
+        return {self._files[number].path: number for number in sorted(self._strays)}
+
+    def _take(self, content: Content, stamp: Stamp, before: ReadFile, number: int = 0) -> bool:
+        file, found, start = content.file, self._found, before.digest
         end = self._readable(content, stamp, start)
         if not (number or end.length):
             return True
         if not number:
             number, self._next_number = self._next_number, self._next_number + 1
+        is_table = content.container.is_table
         whole = self._has_rested(stamp) or (content.container.is_plain and end.length == file.size)
-        read = ReadFile(absolute(file.path), end, stamp, whole or content.container.is_table)
-        if read != self._watch.known.get(number):
-            self._found.updates[number] = read
+        read = before._replace(
+            path=absolute(file.path), digest=end, stamp=stamp, whole=whole or is_table, present=True
+        )
         if end.length > start.length:
-            self._found.stretches.append(Stretch(file, self._resumed(content, start), end.length))
-            self._found.numbers[file.path] = number
+            covered, original = self._twins.covered(number, read, content, start)
+            if covered.length > start.length:
+                at = Position(start.length, start.lines)
+                found.copies[Stretch(file, at, covered.length)] = original
+            if end.length > covered.length:
+                givers = self._twins.group(number, read)
+                at = self._resumed(content, covered, givers)
+                found.stretches.append(Stretch(file, at, end.length))
+                found.numbers[file.path] = number
+        if read != self._watch.known.get(number):
+            found.updates[number] = read
+            self._twins.add(number, read)
         return True
 
-    def _resumed(self, content: Content, start: Digest) -> Position:
-        """A buffered log rests in mid-line. If that piece made no row, the line is read whole."""
-        if start.tail[-2:] not in ("", "0a") and content.container.is_plain:
-            before = InputFile(content.file.path, start.length)
-            line = text_end(before, self._watch.options)
-            piece = Stretch(content.file, line, start.length)
-            if 0 < line.offset < start.length and self._is_new(piece) is None:
-                return line
-        return Position(start.length, start.lines)
+    def _resumed(self, content: Content, start: Digest, givers: set[int]) -> Position:
+        """A buffered log rests in mid-line. When that line goes on, it is read again, whole."""
+        position = Position(start.length, start.lines)
+        if ends_a_line(start) or content.read(start.length, 1) in b"\r\n":
+            return position
+        line = content.last_line(start)
+        half = Stretch(content.file, line, start.length)
+        if self._judge.merges:
+            self._found.half_lines.append(HalfLine(half, givers))
+        elif self._judge.is_new(half) is not None:
+            return position
+        return line
 
     def _readable(self, content: Content, stamp: Stamp, start: Digest) -> Digest:
         """The content as far as it is whole, or all of it once the file has rested."""
@@ -227,37 +309,14 @@ class _Look:
             position = Position(start.length, start.lines)
             return content.extend(start, text_end(content.file, self._watch.options, position)[0])
         end = content.extend(start)
-        return end if rested or content.container.is_table or end.tail[-2:] == "0a" else start
+        return end if rested or content.container.is_table or ends_a_line(end) else start
 
     def _has_rested(self, stamp: Stamp) -> bool:
         return abs(time.time_ns() - stamp.modified) >= self._watch.settle
 
-    def _with_head_of(self, content: Content) -> list[int]:
-        """The known files that begin as `content` does: strays first, the longest first."""
-        known = self._watch.known
-        if self._by_head is None:
-            self._by_head = {}
-            for number, file in known.items():
-                heads = self._by_head.setdefault(min(file.digest.length, HEAD_BYTES), {})
-                heads.setdefault(file.digest.head, []).append(number)
-        numbers = [
-            number
-            for length, heads in self._by_head.items()
-            for number in heads.get(zlib.crc32(content.head[:length]), ())
-        ]
-        return sorted(numbers, key=lambda n: (n not in self._strays, -known[n].digest.length))
 
-    def _may_be(self, known: ReadFile, file: InputFile, stamp: Stamp) -> bool:
-        """With no time, or with the key in the name, equal content can well be other readings."""
-        by_name = self._watch.options.key_from_file
-        if self._watch.timed and (not by_name or file_key(file.path) == file_key(known.path)):
-            return True
-        untouched_or_grown = stamp.modified == known.stamp.modified or stamp.size > known.stamp.size
-        moved = stamp.inode == known.stamp.inode != 0 and untouched_or_grown
-        return moved or _is_rotated(file.path, known.path)
-
-
-def _is_rotated(path: str, earlier: str) -> bool:
-    """As app.csv.1 or app.csv-20240301.gz is of app.csv."""
-    name, earlier = os.path.basename(path), os.path.basename(earlier)
-    return name != earlier and (name.startswith(earlier) or file_key(name) == file_key(earlier))
+def _changed(path: str) -> str:
+    return (
+        f"{path} has changed in the part that was read before, and this job cannot tell which "
+        "of its rows are new: put it back, and give the new rows a file of their own"
+    )
