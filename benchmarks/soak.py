@@ -1,8 +1,10 @@
 """Kills etl and stream at random moments, and checks that no row is lost, doubled or changed.
 
 python benchmarks/soak.py [--kills 200] [--seed 0] [--only etl folder kafka kafka-sink]
+python benchmarks/soak.py --mishaps 200 [--seed 0] [--only kafka mqtt]
 
-The Kafka scenes need the broker of .ci/install-servers, and kill it once on the way.
+The Kafka scenes need the broker of .ci/install-servers, and kill it once on the way. With
+--mishaps, things also happen to the brokers: see soak_mishaps.py.
 """
 
 import argparse
@@ -10,6 +12,7 @@ import json
 import os
 import random
 import subprocess
+import sys
 import tempfile
 import time
 from contextlib import ExitStack, chdir
@@ -17,11 +20,9 @@ from pathlib import Path
 
 import polars as pl
 
+import soak_mishaps
+from soak_tools import AVERAGES, PIECE_ROWS, check_against_batch, rows_in, rows_of, wait_for
 from stream_tools import Kafka, as_messages, ewabeam, readings, running
-
-AVERAGES = ["--beta", "0.9", "--halflife", "2s", "--stats", "ewa,mean,count,std"]
-PIECE_ROWS = 300
-PATIENCE_SECONDS = 180
 
 
 class Scene:
@@ -51,8 +52,7 @@ class Scene:
         self.write(*self.next_piece())
 
     def output(self):
-        parts = sorted(Path("out").glob("*.parquet"))
-        return pl.concat([pl.read_parquet(part.read_bytes()) for part in parts] or [pl.DataFrame()])
+        return rows_in("out")
 
     def finish(self):
         with running(self.command()) as process:
@@ -117,28 +117,7 @@ class KafkaToKafka(FromKafka):
         self.sink = kafka.url(self.target)
 
     def output(self):
-        from confluent_kafka import Consumer, TopicPartition
-
-        settings = {"group.id": "soak", "enable.partition.eof": True, "fetch.wait.max.ms": 20}
-        consumer = Consumer({"bootstrap.servers": self.kafka.address, **settings})
-        consumer.assign([TopicPartition(self.target, partition, 0) for partition in (0, 1)])
-        rows, ended = [], set()
-        while len(ended) < 2:
-            if (message := consumer.poll(PATIENCE_SECONDS)).error() is None:
-                rows.append(json.loads(message.value()))
-            elif message.error().name() == "_PARTITION_EOF":
-                ended.add(message.partition())
-        consumer.close()
-        return pl.DataFrame(rows, infer_schema_length=None)
-
-
-def wait_for(condition, process, pause=0.2):
-    """Returns early if the job ends well, as etl does."""
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while not condition() and process.poll() != 0:
-        assert not process.poll(), "the job failed"
-        assert time.monotonic() < deadline, "the job makes no progress"
-        time.sleep(pause)
+        return rows_of(self.kafka, self.target)
 
 
 def staged():
@@ -174,14 +153,7 @@ def soak(name, scene, kills):
             done, inside = done + 1, inside + bool(staged())
     scene.feed()
     scene.finish()
-    pl.concat(scene.pieces).write_csv("all.csv")
-    subprocess.run(ewabeam("batch", "all.csv", "-o", "all.parquet", *AVERAGES), check=True)
-    found, expected = (
-        frame.select(pl.col("id").cast(pl.Int64), "^temp.*$").sort("id")
-        for frame in (scene.output(), pl.read_parquet("all.parquet"))
-    )
-    assert found["id"].equals(expected["id"]), f"{name}: rows are lost or doubled"
-    assert found.equals(expected), f"{name}: the averages differ from batch"
+    check_against_batch(found := scene.output(), pl.concat(scene.pieces))
     rejects = [json.loads(line)["raw"] for line in Path(scene.rejects).read_text().splitlines()]
     assert sorted(rejects) == sorted(f"broken {n + 1}" for n in range(len(scene.pieces)))
     print(f"- {name}: {kills} kills, {inside} inside a commit; {len(found):,} rows equal batch")
@@ -192,14 +164,21 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=200)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--only", nargs="+", choices=scenes, default=list(scenes))
+    parser.add_argument("--mishaps", type=int, help="this many events of all kinds")
+    parser.add_argument("--only", nargs="+", choices=scenes | soak_mishaps.SCENES)
     args = parser.parse_args()
-    for name in args.only:
+    known = soak_mishaps.SCENES if args.mishaps else scenes
+    if not set(names := args.only or list(known)) <= set(known):
+        parser.error(f"the scenes are {', '.join(known)}")
+    sys.stdout.reconfigure(line_buffering=True)
+    for name in names:
+        chance = random.Random(args.seed)
         with tempfile.TemporaryDirectory() as scratch, chdir(scratch), ExitStack() as stack:
+            if args.mishaps:
+                soak_mishaps.soak(name, known[name](chance, stack), args.mishaps // len(names))
+                continue
             brokers = [stack.enter_context(Kafka(f"{scratch}/broker"))] if "kafka" in name else []
-            soak(
-                name, scenes[name](random.Random(args.seed), *brokers), args.kills // len(args.only)
-            )
+            soak(name, known[name](chance, *brokers), args.kills // len(names))
 
 
 if __name__ == "__main__":

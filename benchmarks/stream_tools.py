@@ -1,4 +1,4 @@
-"""What the stream benchmarks and the soak share: rows, commands and a Kafka broker."""
+"""What the stream benchmarks and the soak share: rows, commands and brokers."""
 
 import subprocess
 import sys
@@ -12,6 +12,8 @@ ROOT = Path(__file__).parent.parent
 sys.path.insert(0, str(ROOT / "tests"))
 
 from servers.kafka import Kafka  # noqa: E402, F401
+from servers.kafka_pair import kafka_pair  # noqa: E402, F401
+from servers.mosquitto import Mosquitto  # noqa: E402, F401
 
 COLUMNS = ["--key", "sensor", "--value", "temp", "--time", "ts"]
 START_MILLIS = 1_700_000_000_000

@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from ewabeam_jobs.cli import main
-from ewabeam_jobs.connectors.addresses import parse_address
 from ewabeam_jobs.connectors.kafka import consumer as kafka_source
 from ewabeam_jobs.connectors.kafka import sink as kafka_sink
+from ewabeam_jobs.connectors.kafka.producer import TransactionalProducer
 from resuming.jobs import (
     COLUMNS,
     append,
@@ -25,6 +25,8 @@ from resuming.jobs import (
     rows_in,
     streaming,
 )
+from resuming.threaded import threaded
+from servers.kafka import until
 
 ROWS = readings(300)
 
@@ -33,24 +35,11 @@ def send(kafka, topic, rows):
     kafka.send(topic, messages(rows), [r["sensor"] for r in rows])
 
 
-def opened(kafka, topic, start="earliest"):
-    reader = kafka_source.KafkaReader(parse_address(kafka.url(topic)), {}, start)
-    while (position := reader.find_partitions({})) is None:
-        pass
-    return reader, position
-
-
-def read(kafka, topic, count, start="earliest"):
+def read(kafka, topic, count):
     """At least `count` committed messages, and all that the topic holds."""
-    (reader, position), found = opened(kafka, topic, start), []
-    deadline = time.monotonic() + 60
-    while len(found) < count or not reader.caught_up or reader.lag(position):
-        assert time.monotonic() < deadline, f"{len(found)} of {count} messages came"
-        for some in reader.poll(position, 0.1):
-            position[some.partition] = some.next_offset
-            found += [json.loads(payload) for payload in some.payloads]
-    reader.close()
-    return found
+    partitions = len(kafka.partitions(topic))
+    until(lambda: len(kafka.committed(topic, partitions=partitions)) >= count)
+    return [json.loads(sent) for sent in kafka.committed(topic, partitions=partitions)]
 
 
 def test_a_backfill_goes_on_from_kafka_past_bad_messages_and_a_restart(kafka):
@@ -58,7 +47,7 @@ def test_a_backfill_goes_on_from_kafka_past_bad_messages_and_a_restart(kafka):
     append("in/a.csv", ROWS[:100])
     assert main(["batch", "in", "-o", "first", "--state", "state", *COLUMNS]) == 0
     lacking, retyped = {"ts": ROWS[0]["ts"], "temp": 1}, {**ROWS[0], "ts": {"a": 1}}
-    kafka.send(topic, [b"not json", None, *messages([lacking, retyped])])
+    kafka.send(topic, [b"not json", b"[", None, *messages([lacking, retyped])])
     send(kafka, topic, ROWS[100:200])
     for done, more in ((100, ROWS[200:]), (200, [])):
         with streaming(kafka.url(topic), "--wait", "100ms") as stream:
@@ -92,15 +81,15 @@ class Crash(BaseException):
 def test_a_crash_around_a_transaction_doubles_nothing(kafka, transaction, committed, monkeypatch):
     topic = kafka.topic()
     monkeypatch.setattr(kafka_sink, "_TRANSACTION_ROWS", 100)
-    name = "_transact" if committed else "_flush"
-    step, calls = getattr(kafka_sink.TransactionalKafkaSink, name), []
+    name = "send" if committed else "_flush"
+    step, calls = getattr(TransactionalProducer, name), []
 
     def crashing(*arguments):
         calls.append(step(*arguments))
         if len(calls) == transaction:
             raise Crash
 
-    monkeypatch.setattr(kafka_sink.TransactionalKafkaSink, name, crashing)
+    monkeypatch.setattr(TransactionalProducer, name, crashing)
     append("in/a.csv", ROWS)
     with pytest.raises(Crash):
         etl(output=kafka.url(topic))
@@ -135,38 +124,23 @@ def test_from_a_time(kafka):
 
 
 def test_partitions_of_a_backlog_are_read_abreast(kafka, monkeypatch):
-    from confluent_kafka import Producer
-
-    topic, producer = (
-        kafka.topic(partitions=2),
-        Producer({"bootstrap.servers": kafka.address, "log_level": 0}),
-    )
-    for number in range(12_000):
-        partition = int(number % 4 == 0)
-        producer.produce(topic, b"%d" % number, partition=partition, timestamp=1000 + number)
+    topic, producer, rows = kafka.topic(partitions=2), kafka.producer(), readings(12_000)
+    for number, message in enumerate(messages(rows)):
+        producer.produce(topic, message, partition=int(number % 4 == 0), timestamp=1 + number // 7)
     assert producer.flush(60) == 0
     monkeypatch.setattr(kafka_source, "_POLL_MESSAGES", 2000)
-    (reader, position), numbers = opened(kafka, topic), []
-    deadline = time.monotonic() + 60
-    while len(numbers) < 12_000 and time.monotonic() < deadline:
-        found = reader.poll(position, 0.1)
-        position |= {some.partition: some.next_offset for some in found}
-        numbers += sorted(int(payload) for some in found for payload in some.payloads)
-    reader.close()
-    assert numbers == list(range(12_000))
+    with threaded(kafka.url(topic)) as stream:
+        stream.until(lambda: len(rows_in()) + len(rejects()) >= 12_000)
+    assert rejects() == [] and bits(rows_in()) == batch_of(rows)
 
 
 def test_messages_that_the_broker_deleted_unread_are_named(kafka):
-    from confluent_kafka import TopicPartition
-    from confluent_kafka.admin import AdminClient
-
-    topic, admin = kafka.topic(), AdminClient({"bootstrap.servers": kafka.address, "log_level": 0})
+    topic = kafka.topic()
     send(kafka, topic, ROWS[:100])
     with streaming(kafka.url(topic), "--wait", "0") as stream:
         stream.until_rows(100)
     send(kafka, topic, ROWS[100:])
-    for deletion in admin.delete_records([TopicPartition(topic, 0, 150)]).values():
-        deletion.result(60)
+    kafka.delete_records(topic, 150)
     with streaming(kafka.url(topic), "--wait", "0") as stream:
         stream.until_rows(250)
     assert ["offsets 100 to 149 were deleted" in r["reason"] for r in rejects()] == [True]

@@ -1,35 +1,64 @@
-"""Reads a Kafka topic from given offsets. The offsets live in the state, not in the broker."""
+"""Fetches a topic's partitions from given offsets, which live in the state, not the broker."""
 
 import time
-from bisect import bisect_right
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from itertools import groupby
 from types import NoneType
-from typing import Any
+from typing import Any, NamedTuple
 
-from ewabeam.errors import EwabeamError, StateError, unknown
-from ewabeam_jobs.connectors.addresses import Address
 from ewabeam_jobs.connectors.kafka.client import Broker
-from ewabeam_jobs.connectors.messages import Messages
 
 _POLL_MESSAGES = 400_000
 _POLL_BYTES = 64 << 20
 _GATHER_SECONDS = 1.0
-_REQUEST_SECONDS = 3.0
-
-Position = Mapping[int, int]
-"""The next offset to read in each partition."""
 
 
-class KafkaReader:
-    """With no position it begins at `start`: earliest, latest, or a time in nanoseconds."""
+class Place(NamedTuple):
+    offset: int  # the next to read
+    epoch: int = -1  # of the leader that wrote the record before it, to tell if the log was cut
 
-    def __init__(self, address: Address, settings: Mapping[str, str], start: str | int) -> None:
-        self._address, self._name, self._start = address, address.path, start
-        self._broker = Broker(address, settings)
-        self._kafka = self._broker.kafka
-        self._consumer = self._broker.client(
-            "Consumer",
+
+@dataclass
+class Partition:
+    released: Place  # all before it is passed on
+    fetched: Place  # all before it is passed on or held
+    held: list[Any] = field(default_factory=list)
+    end: int = -1  # as of the last fetch
+    at_end: int = -1  # where a fetch last found nothing more
+    written: int = 0  # the timestamp of the last message
+    paused: bool = False
+    fault: str | None = None  # why the last fetch failed
+    refusal: str | None = None  # why the broker will not go on from `fetched`
+
+    @property
+    def reached(self) -> int:
+        return max(self.fetched.offset, self.at_end)
+
+    @property
+    def behind(self) -> bool:
+        return self.at_end < max(0, self.fetched.offset) and not 0 <= self.end <= self.reached
+
+    @property
+    def lag(self) -> int:
+        return len(self.held) + (max(0, self.end - self.reached) if self.reached >= 0 else 0)
+
+    def release(self, count: int) -> list[Any]:
+        messages, self.held = self.held[:count], self.held[count:]
+        if not self.held:
+            self.released = self.fetched
+        elif messages:
+            self.released = _after(messages[-1])
+        return messages
+
+
+class Consumer:
+    """Fills `partitions`. For other partitions or places, make a new one."""
+
+    def __init__(self, broker: Broker, partitions: Mapping[int, Partition]) -> None:
+        self._broker, self._kafka, self._partitions = broker, broker.kafka, partitions
+        self._client = broker.client(
+            broker.kafka.Consumer,
             {"group.id": "ewabeam", "fetch.wait.max.ms": 100, "fetch.queue.backoff.ms": 10},
             {
                 "enable.auto.commit": False,
@@ -37,213 +66,93 @@ class KafkaReader:
                 "auto.offset.reset": "error",
             },
         )
-        self.cluster: str | None = None
-        self._position: dict[int, int] = {}
-        self._fetched: dict[int, list[Any]] = {}
-        self._at_end: set[int] = set()
-        self._paused: set[int] = set()
-        self._written: dict[int, int] = {}
+        for partition in partitions.values():
+            partition.paused, partition.refusal = False, None
+        self._client.assign(
+            [
+                self._named(number, p.fetched.offset, leader_epoch=p.fetched.epoch)
+                for number, p in partitions.items()
+            ]
+        )
 
     def close(self) -> None:
-        self._consumer.close()
+        self._client.close()
 
-    def find_partitions(self, position: Position) -> dict[int, int] | None:
-        """`position` with a start for each partition that it lacks; None if the broker is away."""
-        try:
-            cluster = self._consumer.list_topics(timeout=_REQUEST_SECONDS)
-            if self._name not in cluster.topics:
-                others = [name for name in cluster.topics if not name.startswith("__")]
-                raise unknown("Kafka topic", self._name, others or ["(the broker has none)"])
-            self.cluster = cluster.cluster_id
-            start = "earliest" if position else self._start
-            new = cluster.topics[self._name].partitions.keys() - position.keys()
-            found = {partition: self._first_offset(partition, start) for partition in sorted(new)}
-        except self._kafka.KafkaException as error:
-            if not position:
-                self._consumer.poll(0)  # Delivers the client's own account of the failure.
-            self._broker.check(error.args[0])
-            return None
-        self._broker.answered()
-        return {**position, **found} or None
-
-    def poll(self, position: Position, timeout: float) -> list[Messages]:
-        """The next messages of the partitions in `position`, waiting `timeout` for the first."""
-        if position != self._position:
-            self._assign(position)
+    def fetch(self, timeout: float, wanted: Callable[[], bool]) -> bool:
+        """Waits `timeout` for a message, and goes on while more are `wanted`. True if cut short."""
         count = size = 0
         deadline = time.monotonic() + _GATHER_SECONDS
-        first = self._consumer.poll(0 if any(self._fetched.values()) else timeout)
+        first = self._client.poll(timeout)
         messages = [] if first is None else [first]
         while True:
-            messages += self._consumer.consume(2000, 0.005 if count else 0)
+            messages += self._client.consume(2000, 0.005 if count else 0)
             self._take(messages)
+            self._note_positions()
             count += len(messages)
             size += sum(map(len, messages))
-            full = count >= _POLL_MESSAGES or size >= _POLL_BYTES
-            if full or not count or not self.behind() or time.monotonic() > deadline:
-                break
+            full = count >= _POLL_MESSAGES or size >= _POLL_BYTES or time.monotonic() > deadline
+            if full or not count or not wanted():
+                self._broker.check()
+                return full
             messages = []
-        self._broker.check()
-        return self._release()
 
-    @property
-    def caught_up(self) -> bool:
-        """Whether what is left was written in the last second, as it is on a busy topic."""
-        recent = time.time() * 1000 - 1000
-        behind = self.behind()
-        return bool(self._position) and all(self._written.get(p, 0) > recent for p in behind)
+    def pause_the_full(self) -> None:
+        share = _POLL_MESSAGES // max(1, len(self._partitions))
+        for number, partition in self._partitions.items():
+            full = len(partition.held) > share or sum(map(len, partition.held)) > _POLL_BYTES
+            if full != partition.paused:
+                (self._client.pause if full else self._client.resume)([self._named(number)])
+                partition.paused = full
 
-    def lag(self, position: Position) -> int:
-        ends = {p: self._end(p) for p in position if p not in self._at_end}
-        return sum(max(0, end - position[partition]) for partition, end in ends.items())
-
-    def _first_offset(self, partition: int, start: str | int) -> int:
-        if isinstance(start, int):
-            at = self._kafka.TopicPartition(self._name, partition, max(0, start // 10**6))
-            offset = self._consumer.offsets_for_times([at], timeout=_REQUEST_SECONDS)[0].offset
-            if offset >= 0:
-                return int(offset)
-        low, high = self._range(partition)
-        return low if start == "earliest" else high
-
-    def _range(self, partition: int) -> tuple[int, int]:
-        at = self._kafka.TopicPartition(self._name, partition)
-        low, high = self._consumer.get_watermark_offsets(at, timeout=_REQUEST_SECONDS)
-        return low, high
-
-    def _end(self, partition: int) -> int:
-        """The partition's end as of the last fetch; negative before the first."""
-        at = self._kafka.TopicPartition(self._name, partition)
-        return int(self._consumer.get_watermark_offsets(at, cached=True)[1])
-
-    def _assign(self, position: Position) -> None:
-        self._pause(set())
-        self._consumer.assign(
-            [self._kafka.TopicPartition(self._name, *at) for at in position.items()]
-        )
-        self._position = dict(position)
-        self._fetched = {partition: [] for partition in sorted(position)}
-        self._written = {}
-        self._at_end.clear()
+    def _named(self, number: int, *offset: int, **epoch: int) -> Any:
+        return self._kafka.TopicPartition(self._broker.address.path, number, *offset, **epoch)
 
     def _take(self, messages: list[Any]) -> None:
         kind = self._kafka.Message
         # By runs, so that no Python code runs for each message.
-        for _, run in groupby(messages, kind.partition):
+        for number, run in groupby(messages, kind.partition):
             got = list(run)
-            partition = got[0].partition()
-            if set(map(type, map(kind.error, got))) == {NoneType}:
-                self._fetched[partition] += got
-                self._at_end.discard(partition)
-                self._broker.answered()
-            else:
-                for message in got:
-                    self._take_one(message, partition)
+            if set(map(type, map(kind.error, got))) != {NoneType}:
+                for message in (message for message in got if message.error()):
+                    self._take_event(message, number)
+                got = [message for message in got if not message.error()]
+            if got:
+                partition = self._partitions[number]
+                partition.held += got
+                partition.fault = None
+                partition.fetched, partition.written = _after(got[-1]), written(got[-1])
 
-    def _take_one(self, message: Any, partition: int) -> None:
-        if (error := message.error()) is None:
-            self._fetched[partition].append(message)
-            self._at_end.discard(partition)
+    def _take_event(self, message: Any, number: int) -> None:
+        error, partition = message.error(), self._partitions.get(number)
+        if partition is None:
+            self._broker.report(error)
         elif error.name() == "_PARTITION_EOF":
-            self._at_end.add(partition)
+            partition.at_end, partition.fault = message.offset(), None
         elif error.name() == "_AUTO_OFFSET_RESET":
-            raise self._out_of_range(partition)
+            partition.refusal = error.str()
         else:
-            return self._broker.check(error)
-        return self._broker.answered()
+            partition.fault = error.str()
+            self._broker.report(error)
 
-    def _out_of_range(self, partition: int) -> EwabeamError:
-        low, high = self._range(partition)
-        offset = self._position[partition]
-        where = f"{self._address}, partition {partition}"
-        if offset < low:
-            return MessagesDeleted(partition, low, f"{where}: offsets {offset} to {low - 1}")
-        return StateError(
-            f"{where} ends at offset {high}, before this state's {offset}: "
-            "the topic was made anew or cut short, so it needs a new state"
-        )
-
-    def behind(self) -> list[int]:
-        """The partitions that hold messages not fetched yet."""
-        return [
-            partition
-            for partition, got in self._fetched.items()
-            if partition not in self._at_end
-            and not 0
-            <= self._end(partition)
-            <= (got[-1].offset() + 1 if got else self._position[partition])
-        ]
-
-    def _release(self) -> list[Messages]:
-        """Keeps partitions abreast in time, or in a backlog one would make another's rows late."""
-        fetched = self._fetched
-        self._written |= {partition: _written(got[-1]) for partition, got in fetched.items() if got}
-        slowest = min(
-            ((_written(fetched[p][-1]) if fetched[p] else -2) for p in self.behind()), default=None
-        )
-        released = []
-        for partition, got in fetched.items():
-            if slowest is None or (got and _written(got[-1]) <= slowest):
-                count = len(got)
-            else:
-                count = bisect_right(got, slowest, key=_written)
-            if count:
-                released.append(self._messages(partition, got[:count]))
-                self._position[partition] = released[-1].next_offset
-                del got[:count]
-        share = _POLL_MESSAGES // len(fetched)
-        self._pause(
-            {
-                p
-                for p, got in fetched.items()
-                if len(got) > share or sum(map(len, got)) > _POLL_BYTES
-            }
-        )
-        return released
-
-    def _pause(self, partitions: set[int]) -> None:
-        for partition in partitions ^ self._paused:
-            change = self._consumer.pause if partition in partitions else self._consumer.resume
-            change([self._kafka.TopicPartition(self._name, partition)])
-        self._paused = partitions
-
-    def _messages(self, partition: int, got: list[Any]) -> Messages:
-        payloads = list(map(self._kafka.Message.value, got))
-        offsets: Sequence[int] = range(got[0].offset(), got[-1].offset() + 1)
-        if len(offsets) != len(got):  # Compaction and transactions leave gaps.
-            offsets = [message.offset() for message in got]
-        return Messages(
-            source=f"{self._name}[{partition}]",
-            payloads=payloads if all(payloads) else [payload or b"" for payload in payloads],
-            offsets=offsets,
-            keys=_OnDemand(got, lambda message: message.key()),
-            arrivals=_OnDemand(got, lambda message: _written(message) * 10**6),
-            partition=partition,
-        )
+    def _note_positions(self) -> None:
+        """The client's position also passes transaction markers, which it does not hand out."""
+        for at in self._client.position(list(map(self._named, self._partitions))):
+            partition = self._partitions[at.partition]
+            partition.end = self._client.get_watermark_offsets(at, cached=True)[1]
+            if at.offset > partition.fetched.offset:
+                partition.fetched = Place(at.offset, _known(at.leader_epoch))
+            elif partition.fetched.offset < 0 <= partition.at_end:
+                partition.fetched = Place(partition.at_end)
 
 
-class MessagesDeleted(EwabeamError):
-    """The broker dropped messages before they were read. `offset` is the first that it has."""
-
-    def __init__(self, partition: int, offset: int, span: str) -> None:
-        super().__init__(f"{span} were deleted by the broker before they were read")
-        self.partition, self.offset = partition, offset
-
-
-class _OnDemand(Sequence[Any]):
-    """A field of each message, which most jobs never look at."""
-
-    def __init__(self, messages: list[Any], field_of: Callable[[Any], Any]) -> None:
-        self._messages, self._field_of = messages, field_of
-
-    def __len__(self) -> int:
-        return len(self._messages)
-
-    def __getitem__(self, index: Any) -> Any:
-        if isinstance(index, slice):
-            return list(map(self._field_of, self._messages[index]))
-        return self._field_of(self._messages[index])
-
-
-def _written(message: Any) -> int:
+def written(message: Any) -> int:
+    """Milliseconds since 1970."""
     return int(message.timestamp()[1])
+
+
+def _after(message: Any) -> Place:
+    return Place(message.offset() + 1, _known(message.leader_epoch()))
+
+
+def _known(epoch: int | None) -> int:
+    return -1 if epoch is None else epoch
