@@ -28,9 +28,15 @@ def fitted(layout: Layout, earlier: Layout, adds_columns: bool) -> Layout:
         found = own.pop(folded(field.name), None)
         if found is not None and found.name in layout.numeric_inputs:
             field = found
-        elif found is not None:
-            _check_joins(found, field.type, (found.name,) == layout.time)
+        elif found is not None and _joins(found.type, field.type, (found.name,) == layout.time):
             field = field.with_name(found.name) if found.name in roles else field
+        elif found is not None:
+            if not adds_columns:  # else it is a table, which judges by types of its own
+                raise DataError(
+                    f"column {quoted(field.name)} holds {found.type} in these rows, but "
+                    f"{field.type} in the output: write them to a new one"
+                )
+            field = found
         fields.append(field)
     fields += [field for field in own.values() if adds_columns or field.name in roles]
     return _with_columns(layout, fields, map(_json_field, fields))
@@ -93,19 +99,14 @@ def _json_field(column: pa.Field) -> Field:
     return Field(tuple(column.name.split(".")), kind)
 
 
-def _check_joins(field: pa.Field, kind: pa.DataType, is_time: bool) -> None:
-    """Single cells that do not fit are rejects. This is for columns of which none could."""
-    given, wanted = (t.value_type if pa.types.is_dictionary(t) else t for t in (field.type, kind))
+def _joins(given: pa.DataType, wanted: pa.DataType, is_time: bool) -> bool:
+    """Single cells that do not fit are rejects. This asks whether any could."""
+    given, wanted = (t.value_type if pa.types.is_dictionary(t) else t for t in (given, wanted))
     if given == wanted or is_text(wanted) or (is_time and pa.types.is_timestamp(wanted)):
-        return
+        return True
     try:
         pa.nulls(1, given).cast(wanted)
-        # Arrow would take a number for a count of the type's own unit.
-        joins = is_text(given) or pa.types.is_temporal(given) == pa.types.is_temporal(wanted)
     except pa.ArrowException:
-        joins = False
-    if not joins:
-        raise DataError(
-            f"column {quoted(field.name)} holds {given} in these rows, but {wanted} in the "
-            "output: write them to a new one"
-        )
+        return False
+    # Arrow would take a number for a count of the type's own unit.
+    return bool(is_text(given) or pa.types.is_temporal(given) == pa.types.is_temporal(wanted))

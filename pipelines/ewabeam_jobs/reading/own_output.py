@@ -30,8 +30,11 @@ def survey_output(
     _check_recoverable(before := earlier.options, reading)
     is_text = form in ("csv", "jsonl")
     plain = ReadOptions(delimiter=",", skip_rows=0) if form == "csv" else ReadOptions()
-    sample = sample_files(files, plain, every_field=form == "jsonl")
+    sample = sample_files(files, plain, every_field=form in ("jsonl", "delta"))
     stats = {output.name for output in old.outputs}
+    if form == "delta":  # it may also have those of options before `old`
+        shown = {name for cells in sample.parts for name in cells.batch.schema.names}
+        stats |= shown - set(earlier.schema.names)
     for cells in sample.parts:
         cells.batch = cells.batch.select([n for n in cells.batch.schema.names if n not in stats])
     names = dict.fromkeys(name for cells in sample.parts for name in cells.batch.schema.names)

@@ -59,7 +59,8 @@ def joined_schema(known: pa.Schema | None, rows: pa.Schema, place: str) -> pa.Sc
                 f"a Delta table cannot tell the columns {quoted(there.name)} and "
                 f"{quoted(field.name)} apart: leave one out with --keep"
             )
-        if table_type(there.type) != kind:
+        # A column of text that has become a value stays text.
+        if table_type(there.type) != kind and (there.type, kind) != (pa.string(), pa.float64()):
             raise StateError(
                 f"column {quoted(field.name)} holds {kind} in these rows, but {there.type} in "
                 f"the table {place}: write them to a new table"
@@ -72,13 +73,16 @@ def joined_schema(known: pa.Schema | None, rows: pa.Schema, place: str) -> pa.Sc
     return schema
 
 
-def file_schema(rows: pa.Schema, key: tuple[str, ...]) -> pa.Schema:
+def file_schema(rows: pa.Schema, table: pa.Schema, key: tuple[str, ...]) -> pa.Schema:
     """The types to write. A key of text stays a dictionary, which is quick to write."""
     coded = pa.dictionary(pa.int32(), pa.string())
     return pa.schema(
-        (field.name, coded if field.name in key and field.type == coded else table_type(field.type))
-        for field in rows
-        if not is_hidden(field.name)
+        (
+            f.name,
+            coded if f.name in key and f.type == coded else table_type(table.field(f.name).type),
+        )
+        for f in rows
+        if not is_hidden(f.name)
     )
 
 

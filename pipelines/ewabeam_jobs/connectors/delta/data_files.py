@@ -13,7 +13,7 @@ from ewabeam.core.columns import TIME
 from ewabeam.errors import UsageError
 from ewabeam.options import Options
 from ewabeam.state.records import TableFile
-from ewabeam_jobs.connectors.delta.columns import cast_to, file_schema
+from ewabeam_jobs.connectors.delta.columns import cast_to
 from ewabeam_jobs.formats.options import DAY
 from ewabeam_jobs.formats.texts import folded
 from ewabeam_jobs.writing import open_writer
@@ -70,13 +70,13 @@ class DataFiles:
     def __init__(
         self,
         new_file: Callable[[], tuple[str, Path]],
-        rows: pa.Schema,
+        schema: pa.Schema,
         options: Options,
         partitioning: Partitioning | None,
     ) -> None:
         self.written: list[TableFile] = []
         self._new_file, self._options, self._partitioning = new_file, options, partitioning
-        self._schema = file_schema(rows, options.key)
+        self._schema = schema
         self._open: tuple[ExitStack, TableFile, Path] | None = None
         self._held: dict[str, list[pa.RecordBatch]] = {}
         self._sizes: dict[str, int] = {}

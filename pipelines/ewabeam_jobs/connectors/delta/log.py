@@ -67,6 +67,12 @@ def read_version(place: str, number: int) -> Version | None:
     return Version(number, actions.get("commitInfo", [{}])[0], added, removed, writers)
 
 
+def has_only_grown(place: str, last: int) -> bool:
+    """Whether its log shows that every row it ever had is still there."""
+    versions = (read_version(place, number) for number in range(last + 1))
+    return all(version and not version.removes_rows for version in versions)
+
+
 def expire(place: str, kept: int, may_delete: Callable[[str], bool]) -> None:
     """Drops the log before a checkpoint, and the files that only those versions had.
 

@@ -11,6 +11,7 @@ import pyarrow as pa
 from ewabeam.errors import UsageError
 from ewabeam.options import Options
 from ewabeam.state.store import sync
+from ewabeam_jobs.connectors.delta.columns import file_schema
 from ewabeam_jobs.connectors.delta.data_files import DataFiles
 from ewabeam_jobs.connectors.delta.table import BATCH_WRITER, OWN_FILE, Change, Table
 from ewabeam_jobs.connectors.files.output import Draft, Output
@@ -40,7 +41,8 @@ class TableOutput(Draft):
             name = f"batch-{run}-{next(numbers):05}.parquet"
             return name, self.path / name
 
-        with closing(DataFiles(new_file, schema, options, partitioning)) as files:
+        written = file_schema(schema, columns, options.key)
+        with closing(DataFiles(new_file, written, options, partitioning)) as files:
             yield files
         column = partitioning.column if partitioning else None
         self._change = Change(columns, column, files.written, kind="everything")

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from dataclasses import replace
 from itertools import count, groupby
 from pathlib import Path
@@ -16,7 +17,7 @@ from ewabeam.state.codec import to_stored
 from ewabeam.state.notes import Notes
 from ewabeam.state.records import DELTA, PARTS, OutputTable, Part, TableFile
 from ewabeam_jobs.connectors.commit import Commit
-from ewabeam_jobs.connectors.delta.columns import cast_to
+from ewabeam_jobs.connectors.delta.columns import cast_to, file_schema
 from ewabeam_jobs.connectors.delta.data_files import DataFiles, Partitioning
 from ewabeam_jobs.connectors.delta.table import Change, Table
 from ewabeam_jobs.connectors.files.parts import BATCH_ROWS, Parts
@@ -39,14 +40,16 @@ class TableParts(Parts):
         with using_table(self.table.place):
             return bool(part.files) and all(file.path in self.table.live for file in part.files)
 
-    def read(self, files: Sequence[TableFile]) -> Iterator[pa.RecordBatch]:
+    def read(
+        self, files: Sequence[TableFile], schema: pa.Schema | None
+    ) -> Iterator[pa.RecordBatch]:
         for path in (f"{self.table.place}/{file.path}" for file in files):
             with blaming(path), open_file(path) as stream:
                 for batch in pq.ParquetFile(stream).iter_batches(BATCH_ROWS):
-                    yield cast_to(batch, self.schema) if self.schema else batch
+                    yield cast_to(batch, schema) if schema else batch
 
     def _batches(self, part: Part) -> Iterator[pa.RecordBatch]:
-        return self.read(part.files)
+        return self.read(part.files, self.schema)
 
     def _order(self, part: Part) -> Iterator[pa.RecordBatch]:
         """The history has the rows as they came, and the files have them partition by partition."""
@@ -63,14 +66,20 @@ class TableDraft(FolderDraft):
     parts: TableParts
 
     def __init__(
-        self, parts: TableParts, commit: Commit, options: Options, refold: bool, number: int
+        self,
+        parts: TableParts,
+        commit: Commit,
+        options: Options,
+        refold: bool,
+        number: int,
+        replaces: bool,
     ) -> None:
         super().__init__(parts, commit, options, refold)
         self._changes_before, self._names = number, count()
         self._compaction: Change | None = None
         self._added: list[TableFile] = []
         self._removed: list[TableFile] = []
-        self._kind = "rows"
+        self._kind = "everything" if replaces else "rows"
 
     def check_columns(self, schema: pa.Schema) -> None:
         table = self.parts.table
@@ -95,41 +104,50 @@ class TableDraft(FolderDraft):
         self._removed += part.files
 
     def _new_writer(self) -> PartWriter:
-        last, is_first = self._last, not (self._added or self._removed) and self._kind == "rows"
-        if last and is_first and self.parts.is_intact(last):
+        last = self._last
+        if last and not (self._added or self._removed) and self.parts.is_intact(last):
             last = self._with_files_merged(last)
             if last.latest is not None:
                 self._commit.changes[PARTS[last.number]] = last
         earlier = last.files if last and self._extends else ()
+        schema = file_schema(self.parts.schema, self._table_schema, self._options.key)
+        files = self._files(f"{self.parts.prefix}{self._commit.number:09}", schema)
         return _TablePartWriter(
-            self.parts, self._commit, self._number, self._refold, self._files(), earlier
+            self.parts, self._commit, self._number, self._refold, files, earlier
         )
 
     def _with_files_merged(self, part: Part) -> Part:
         """In a version of its own that changes no row, so that followers of the table skip it."""
         least = MERGED_FILES if self._extends else 2
         kept: list[TableFile] = []
+        added: list[TableFile] = []
         removed: list[TableFile] = []
-        merged = self._files()
-        self.callback(merged.close)
-        for (partition, is_small), run in groupby(part.files, _place_and_size):
+        for (_, is_small), run in groupby(part.files, _place_and_size):
             files = list(run)
             if is_small and len(files) >= least:
-                for batch in self.parts.read(files):
-                    merged.write_into(partition, batch)
-                merged.end_file()
-                removed, files = removed + files, merged.written[-1:]
+                removed += files
+                added += (files := self._merged(files))
             kept += files
         if removed:
-            self._compaction = self._change(merged.written, removed, "compaction")
+            self._compaction = self._change(added, removed, "compaction")
         return replace(part, files=tuple(kept), size=sum(file.size for file in kept))
 
-    def _files(self) -> DataFiles:
+    def _merged(self, files: list[TableFile]) -> list[TableFile]:
+        """Named after the first of them, so that the order of names stays that of the rows."""
+        column = self._partitioning and self._partitioning.column
+        schema = pa.schema(field for field in self._table_schema if field.name != column)
+        first = "-".join(Path(files[0].path).stem.split("-")[:4])
+        with closing(self._files(first, schema, self._commit.number)) as merged:
+            for batch in self.parts.read(files, schema):
+                merged.write_into(files[0].partition, batch)
+        return merged.written
+
+    def _files(self, stem: str, schema: pa.Schema, commit: int | str = "") -> DataFiles:
         def new_file() -> tuple[str, Path]:
-            name = f"{self.parts.prefix}{self._commit.number:09}-{next(self._names):05}.parquet"
+            name = f"{stem}-{commit}{next(self._names):06}.parquet"
             return name, self._commit.stage(DATA, name)
 
-        return DataFiles(new_file, self.parts.schema, self._options, self._partitioning)
+        return DataFiles(new_file, schema, self._options, self._partitioning)
 
     def _change(self, added: list[TableFile], removed: list[TableFile], kind: str) -> Change:
         column = self._partitioning.column if self._partitioning else None

@@ -16,7 +16,9 @@ from ewabeam.state.records import BACKFILL, DELTA, FOLDER, ID
 from ewabeam_jobs.connectors.commit import Commit, staged
 from ewabeam_jobs.connectors.delta.parts import CHANGES, DATA, TableDraft, TableParts
 from ewabeam_jobs.connectors.delta.table import BATCH_WRITER, Change, Table
+from ewabeam_jobs.connectors.delta.written import written_files
 from ewabeam_jobs.connectors.files.sink import FolderSink, publish_history
+from ewabeam_jobs.connectors.files.written import WrittenFile
 from ewabeam_jobs.formats.lakes import deltalake, using_table
 from ewabeam_jobs.settings import Settings
 from ewabeam_jobs.stopping import Stop
@@ -49,10 +51,18 @@ class DeltaSink(FolderSink):
     def draft(self, commit: Commit, options: Options) -> TableDraft:
         self.check(commit.notes)
         refold = self.settings.late == "refold" and options.time is not None
-        return TableDraft(self.parts(commit.notes), commit, options, refold, self._number)
+        parts = self.parts(commit.notes)
+        return TableDraft(parts, commit, options, refold, self._number, self.starts_over)
+
+    def written(self, notes: Notes) -> list[WrittenFile]:
+        return written_files(self.parts(notes))
+
+    def check_takes_other_columns(self, notes: Notes) -> None:
+        """It does: a column is null in the rows before it came, and in those after it went."""
 
     def publish(self, notes: Notes) -> None:
         publish_history(notes)
+        self.starts_over &= not notes.get(FOLDER)
         for change in _staged_changes(notes):
             with using_table(self._table.place, "write"):
                 for tries_left in reversed(range(_TRIES)):

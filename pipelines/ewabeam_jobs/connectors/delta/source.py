@@ -7,13 +7,13 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from ewabeam.errors import DataError, StateError, UsageError
-from ewabeam.state.notes import Changes
+from ewabeam.state.notes import Changes, Notes
 from ewabeam.state.records import FILES, TABLES
-from ewabeam_jobs.connectors.delta.log import Version, read_version
+from ewabeam_jobs.connectors.delta.log import Version, has_only_grown, read_version
 from ewabeam_jobs.connectors.source import Poll, Source, SourceJob, Withdrawn
 from ewabeam_jobs.formats.files import InputFile, is_url
 from ewabeam_jobs.formats.lakes import has_log, live_files, open_table, readable, using_table
-from ewabeam_jobs.formats.rows import NoRows, Rows
+from ewabeam_jobs.formats.rows import Lacking, NoRows, Rows
 from ewabeam_jobs.formats.stores import is_s3, resolved
 from ewabeam_jobs.inference.roles import survey
 from ewabeam_jobs.inference.sampling import sample_files
@@ -40,6 +40,21 @@ def reads_tables(settings: Settings) -> bool:
             "give each kind a job of its own"
         )
     return bool(tables)
+
+
+def check_all_rows_are_there(settings: Settings, notes: Notes) -> None:
+    """Before the tables are read again from their start, in place of all that was read."""
+    unseen = set(notes.all(TABLES))
+    places = list(map(resolved, settings.inputs)) if reads_tables(settings) else []
+    for place in places:
+        with using_table(place):
+            if table := open_table(place):
+                unseen.discard(table.metadata().id)
+                if not has_only_grown(place, table.version()):
+                    raise Lacking(f"the table {place} may no longer hold all the rows it had")
+    inside = tuple(f"{place}/" for place in places)
+    if unseen or not all(resolved(f.path).startswith(inside) for f in notes.all(FILES).values()):
+        raise Lacking("some rows came from another input")
 
 
 class DeltaSource(Source):

@@ -29,7 +29,7 @@ from ewabeam_jobs.formats.stores import (
     upload,
 )
 
-OWN_FILE = re.compile(r"(\w+=[0-9-]+/)?(batch-[0-9a-f]+-\d+|rows-[0-9a-f]+-\d+-\d+)\.parquet")
+OWN_FILE = re.compile(r"(\w+=[0-9-]+/)?(batch-[0-9a-f]+-\d+|rows-[0-9a-f]+(-\d+){2,3})\.parquet")
 BATCH_WRITER = "ewabeam-batch"
 _CHECKPOINT_EVERY = 100
 _KEPT_VERSIONS = "ewabeam.keptVersions"
