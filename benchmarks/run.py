@@ -14,7 +14,7 @@ import sensor_stats
 from measure import print_header
 
 CASES = file_jobs.CASES | library_calls.CASES | sensor_stats.CASES
-SCRIPTS = ("stream", "scrape", "flink", "delta")  # these print tables of their own
+SCRIPTS = ("stream", "alerts", "scrape", "flink", "delta")  # these print their own tables
 
 
 def main():

@@ -11,10 +11,12 @@ def on(flink):
     return ["--runner", "flink", "--", *flink.beam_args, "--parallelism=1"]
 
 
-def test_a_stream_from_a_folder(flink):
+def test_a_stream_from_a_folder_that_now_has_rules(flink):
     with restored("flink_folder") as facts:
         grow_input()
-        stream_to_the_end(facts, "in", *on(flink))
+        rules = ["--alert", "temp=1e9:", "--silent", "1d", "--expire", "30d"]
+        stream_to_the_end(facts, "in", *rules, *on(flink))
+        assert '"raised"' in Path("out.events.jsonl").read_text()
 
 
 def test_a_stream_from_kafka(flink, kafka):

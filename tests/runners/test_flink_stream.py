@@ -142,7 +142,6 @@ def test_embedded_folder_to_kafka_goes_on_after_a_stop(flink_runner, kafka, caps
         ("- -o out --runner flink", "standard input"),
         ("mqtt://127.0.0.1/a -o out --runner flink", "MQTT"),
         ("in --runner flink", "standard output"),
-        ("in -o out --expire 1h --runner flink", "--expire"),
         ("in -o out --late refold --runner flink", "--late refold"),
         ("in -o out --runner SparkRunner", "local or flink"),
         ("in -o out --runner flink -- --job_name=mine", "--job_name"),

@@ -28,6 +28,9 @@ class WriterState:
     notes: Saved = stored("notes", {})  # the sink's
     rejects_size: int = stored("rejects_size", 0)
     counts: dict[str, int] = stored("counts", {})
+    events: str | None = stored("events", None)  # the events' file
+    events_size: int = stored("events_size", 0)
+    events_ahead: list[str] = stored("events_ahead", [])  # written, and due to come once more
 
 
 def encoded(state: LaneState | WriterState) -> str:

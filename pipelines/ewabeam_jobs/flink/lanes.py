@@ -17,6 +17,7 @@ from ewabeam_jobs.connectors.registry import open_source
 from ewabeam_jobs.connectors.source import SourceJob, Withdrawn
 from ewabeam_jobs.flink.checkpoints import LaneState
 from ewabeam_jobs.flink.stream_folder import StreamFolder
+from ewabeam_jobs.flink.ticks import Ticker
 from ewabeam_jobs.formats.rows import Reject, Rows
 from ewabeam_jobs.settings import Settings
 
@@ -42,6 +43,7 @@ class Lane:
         self.notes = Notes(job.folder.state, deepcopy(position))
         self.said: deque[str] = deque(maxlen=_MESSAGES_KEPT)
         self._latest = NEVER
+        self.ticker = Ticker(job.settings)
         self.source = open_source(
             SourceJob(job.settings, self.notes, job.layouts, self._is_new, number, job.stream.lanes)
         )

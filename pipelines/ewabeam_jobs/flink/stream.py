@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +12,7 @@ from apache_beam.options.pipeline_options import PipelineOptions
 
 from ewabeam.beam.coders import BUCKETED
 from ewabeam.beam.fold import FoldBuckets
+from ewabeam.beam.watch import EVENTS, WatchBuckets, sorted_out
 from ewabeam.core.series import Folded
 from ewabeam.errors import UsageError
 from ewabeam.state.notes import Notes
@@ -21,6 +24,7 @@ from ewabeam_jobs.connectors.places import with_places
 from ewabeam_jobs.connectors.registry import open_sink
 from ewabeam_jobs.flink.lanes import FlinkJob
 from ewabeam_jobs.flink.launch import Launch, explained, is_flink, launch
+from ewabeam_jobs.flink.stream_events import event_delivery, prepare_events, stream_watch
 from ewabeam_jobs.flink.stream_folder import StreamFolder, snapshot_path
 from ewabeam_jobs.flink.stream_metrics import FlinkMetrics
 from ewabeam_jobs.flink.stream_setup import first_look, for_workers, saved_stream
@@ -74,6 +78,9 @@ def run(settings: Settings, stop: Stop) -> Summary:
         start, partitions = first_look(settings, store, layouts, stop)
         with closing(open_sink(settings, stop)) as sink:
             sink.check(store)
+        if settings.expire and layouts.layout.time_is_counter:
+            raise UsageError("--expire needs real times: say what they count with --time-unit")
+        prepare_events(settings, store, stream, stop)
         folder.create()
         if stream.rejects != settings.rejects:
             folder.adopt_rejects(rejects)
@@ -99,7 +106,7 @@ def run(settings: Settings, stop: Stop) -> Summary:
             supervisor.after_look = FlinkMetrics(outlet, folder).look
             stack.callback(supervisor.after_look)
         with explained():
-            return supervisor.run(pipeline, stop)
+            return replace(supervisor.run(pipeline, stop), events_place=settings.events)
     return Summary()
 
 
@@ -112,20 +119,28 @@ def build(pipeline: beam.Pipeline, job: FlinkJob) -> None:
         | "Read" >> beam.ParDo(ReadLanes(job)).with_outputs(REJECTS, main="rows")
     )
     read.rows.element_type = BUCKETED
-    fold = FoldBuckets(job.layouts.options, job.folder.seed, CELL)
-    results = (
-        read.rows
-        | "Fold" >> beam.ParDo(fold).with_output_types(Folded)
-        | "Gather" >> beam.ParDo(GatherDeliveries(job)).with_output_types(_DELIVERIES)
-    )
+    folded, events = _fold(read.rows, job)
+    results = folded | "Gather" >> beam.ParDo(GatherDeliveries(job)).with_output_types(_DELIVERIES)
     rejects = read[REJECTS] | "Rejects" >> beam.Map(lambda pair: pair).with_output_types(
         _DELIVERIES
     )
     _ = (
-        (results, rejects)
+        (results, rejects, *events)
         | "Deliveries" >> beam.Flatten()
         | "Write" >> beam.ParDo(WriteDeliveries(job))
     )
+
+
+def _fold(rows: beam.PCollection, job: FlinkJob) -> tuple[Any, list[Any]]:
+    """Rules add no step that has state, so they may come and go from savepoint to savepoint."""
+    make = partial(WatchBuckets, watch) if (watch := stream_watch(job)) else FoldBuckets
+    fold = make(job.layouts.options, job.folder.seed, CELL)
+    folded = rows | "Fold" >> beam.ParDo(fold).with_output_types(Folded)
+    if not watch:
+        return folded, []
+    outputs = sorted_out(folded)
+    deliveries = beam.Map(event_delivery, job).with_output_types(_DELIVERIES)
+    return outputs.rows, [outputs[EVENTS] | "Events" >> deliveries]
 
 
 def _lanes(_: bytes, count: int) -> Iterable[int]:
@@ -141,7 +156,6 @@ def _check(settings: Settings, beam_flags: dict[str, Any]) -> None:
         "standard output": settings.sink_kind == "stdio",
         "--format delta": settings.format == "delta",
         "--late refold": settings.late == "refold",
-        "--expire": settings.expire,
     }
     for what in (what for what, used in refused.items() if used):
         raise UsageError(f"{what} needs --runner local; Flink goes from and to Kafka or a folder")

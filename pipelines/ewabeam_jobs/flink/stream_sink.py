@@ -24,6 +24,7 @@ from ewabeam_jobs.connectors.refused import take_refused
 from ewabeam_jobs.connectors.registry import open_sink
 from ewabeam_jobs.flink.checkpoints import WriterState, encoded, writer_state
 from ewabeam_jobs.flink.lanes import FlinkJob
+from ewabeam_jobs.flink.stream_events import EVENT_WRITER, EventWriter
 from ewabeam_jobs.flink.stream_source import locate
 from ewabeam_jobs.rules import StreamRules
 from ewabeam_jobs.stopping import Stop
@@ -75,9 +76,24 @@ class WriteDeliveries(beam.DoFn):
 
     def setup(self) -> None:
         self._sink = open_sink(self._job.settings, Stop())
+        self._events: EventWriter | None = None
+
+    def teardown(self) -> None:
+        if self._events:
+            self._events.close()
 
     def process(self, element: tuple[int, Any], saved: Any = _WRITTEN_PARAM) -> None:
-        job, (bucket, delivery), state = self._job, element, writer_state(saved.read())
+        (bucket, delivery), state = element, writer_state(saved.read())
+        if bucket == EVENT_WRITER:
+            self._events = self._events or EventWriter(self._job)
+            self._events.write(delivery, state, partial(self._report, bucket, state))
+        else:
+            self._write_rows(bucket, delivery, state)
+        saved.write(encoded(state))
+        self._job.folder.publish(f"writer-{bucket}", state.counts)
+
+    def _write_rows(self, bucket: int, delivery: Any, state: WriterState) -> None:
+        job = self._job
         notes = Notes(job.folder.path("writers") / str(bucket), state.notes, bucket)
         notes.put(ID, job.state_id)
         self._sink.held_up = partial(self._report, bucket, state)
@@ -97,8 +113,6 @@ class WriteDeliveries(beam.DoFn):
             rejects, rules.counts.rejected = delivery, len(delivery)
         self._write_rejects(bucket, rejects, state)
         state.counts = {n: state.counts.get(n, 0) + getattr(rules.counts, n) for n in COUNTS}
-        saved.write(encoded(state))
-        job.folder.publish(f"writer-{bucket}", state.counts)
 
     def _report(self, bucket: int, state: WriterState, trouble: str) -> None:
         """It stands until the delivery is written."""

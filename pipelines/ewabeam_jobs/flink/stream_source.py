@@ -125,6 +125,8 @@ class ReadLanes(beam.DoFn, beam.RestrictionProvider):
             return
         for batch in batches:
             yield from by_bucket(batch, job.layouts.options, job.stream.buckets)
+        if lane == 0 and (signal := reader.ticker.due(others, state.watermark.at)):
+            yield from ((bucket, signal) for bucket in range(job.stream.buckets))
         if rejects:
             yield beam.pvalue.TaggedOutput(REJECTS, (lane, rejects))
         if state.watermark.at > NOTHING:

@@ -17,7 +17,7 @@ from ewabeam.beam.coders import BUCKETED, Parcel
 from ewabeam.beam.compat import is_in_process, needs_own_stage
 from ewabeam.beam.events import event_rows
 from ewabeam.beam.fold import MILLISECOND, FoldBuckets, count
-from ewabeam.beam.watch import EVENTS, WATCHED, Watch, WatchBuckets
+from ewabeam.beam.watch import Watch, WatchBuckets, sorted_out
 from ewabeam.core.arrays import Numbers, to_arrow
 from ewabeam.core.carrying import CarriedSeed, check_continuable, check_same
 from ewabeam.core.columns import ORDER, TIME, is_number, with_time
@@ -126,16 +126,13 @@ class SmoothingTransform(beam.PTransform):
         in_memory = is_in_process(pcoll.pipeline)
         make = partial(WatchBuckets, watch) if watch else FoldBuckets
         fold = beam.ParDo(make(options, seed, cell, in_memory=in_memory, continues=self._continues))
+        folded = batches | "Fold" >> fold.with_output_types(Folded)
         if watch:
-            tagged = batches | "Fold" >> fold.with_outputs(EVENTS, WATCHED, main="rows")
-            folded = tagged.rows
-            folded.element_type, folded.is_bounded = Folded, pcoll.is_bounded
-        else:
-            folded = batches | "Fold" >> fold.with_output_types(Folded)
+            folded = (outputs := sorted_out(folded)).rows
         results, rejects = folded | "Emit" >> emit, gathered[REJECTS]
         if not watch.rules:
             return WithRejects(results, rejects) if self._keeps_rejects else results
-        events = event_rows(tagged, watch.rules, options, pcoll.is_bounded)
+        events = event_rows(outputs, watch.rules, options)
         if self._keeps_rejects:
             return WithRejectsAndEvents(results, rejects, events)
         return WithEvents(results, events)

@@ -29,13 +29,10 @@ EVENT_FIELDS: dict[str, Any] = {
 _EVENT = RowTypeConstraint.from_fields(list(EVENT_FIELDS.items()))
 
 
-def event_rows(folded: Any, rules: WatchRules, options: Options, is_bounded: bool) -> Any:
-    """From the tagged outputs of `WatchBuckets`."""
-    events = folded[EVENTS]
-    events.element_type, events.is_bounded = Parcel, is_bounded
-    if is_bounded and rules.silent:
-        watched = folded[WATCHED]
-        watched.element_type = Parcel
+def event_rows(outputs: Any, rules: WatchRules, options: Options) -> Any:
+    """From what `sorted_out` gives."""
+    events, watched = outputs[EVENTS], outputs[WATCHED]
+    if events.is_bounded and rules.silent:
         # Each bucket's newest times travel with its keys, and need none of them.
         newest = watched | "Newest" >> beam.Map(_without_keys).with_output_types(Parcel)
         last_look = beam.ParDo(_LastLook(rules, options), beam.pvalue.AsList(newest))
@@ -58,7 +55,7 @@ class _LastLook(beam.DoFn):
         table = WatchTable(self._rules, self._options)
         for parcel in (saved, *newest):
             table.load(parcel.batch)
-        yield from (output.value for output in events_at(table.finish(), now.micros))
+        yield from (Parcel(events.batch) for events in events_at(table.finish(), now.micros))
 
 
 class _Scatter(beam.DoFn):

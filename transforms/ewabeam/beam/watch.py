@@ -15,13 +15,15 @@ from ewabeam.beam.coders import BatchCoder, Parcel
 from ewabeam.beam.fold import MILLISECOND, STAMP, FoldBuckets, count, fold_counted, stamps
 from ewabeam.core.arrays import to_arrow
 from ewabeam.core.columns import NEVER
-from ewabeam.core.series import SeriesTable
+from ewabeam.core.series import Folded, Seed, SeriesTable
 from ewabeam.options import Options
 from ewabeam.watch.expiry import restart_returning, stretches, without_keys
 from ewabeam.watch.rules import WatchRules
 from ewabeam.watch.table import EVER, WatchTable
 
 EVENTS, WATCHED = "events", "watched"
+_ASIDE = b"ewabeam.aside"
+_TICK, _WAKE = "__tick__", "__wake__"
 _LAST_MICROSECOND = EVER // 1000
 
 _WATCHED = userstate.ReadModifyWriteStateSpec("watched", BatchCoder())
@@ -48,14 +50,19 @@ class Watch:
 
 def tick(micros: int) -> Parcel:
     """From a source that is idle, and so holds its watermark: look for silence as of this time."""
-    return Parcel(pa.record_batch({STAMP: to_arrow(np.array([micros]))}))
+    return Parcel(pa.record_batch({_TICK: to_arrow(np.array([micros]))}))
+
+
+def wake(micros: int) -> Parcel:
+    """For a bucket that may get no rows: look at its keys once the watermark has come so far."""
+    return Parcel(pa.record_batch({_WAKE: to_arrow(np.array([micros]))}))
 
 
 class WatchBuckets(FoldBuckets):
-    """Also gives Parcels of events, each with a STAMP, to the output EVENTS.
+    """Also gives events, each with a STAMP. `sorted_out` parts them from the rows.
 
-    No bucket knows where a bounded input ends, so there each leaves its keys' alert states in the
-    output WATCHED for the last look at silence.
+    No bucket knows where a bounded input ends, so there each also leaves its keys' alert states,
+    for the last look at silence.
     """
 
     RELEASE, WATCHED, PASSED = _RELEASE, _WATCHED, _PASSED
@@ -74,12 +81,14 @@ class WatchBuckets(FoldBuckets):
         earliest: Any = _EARLIEST_PARAM,
         timer: Any = _RELEASE_PARAM,
         watched: Any = _WATCHED_PARAM,
-    ) -> Iterator[Any]:
+    ) -> Iterator[Folded]:
         number, rows = element[0], element[1].batch
-        if rows.schema.names != [STAMP]:
+        if _WAKE in rows.schema.names:
+            self._set_wake(timer, rows[_WAKE][0].as_py(), window)
+        elif _TICK not in rows.schema.names:
             super().process(element, stamp, window, records, waiting, earliest, timer)
         elif not list(waiting.read()):
-            now = int(stamps(rows)[0])
+            now = rows[_TICK][0].as_py()
             bucket = self._bucket(number, records, watched, now)
             yield from bucket.silences(now)
             watched.write(bucket.table.saved())
@@ -95,12 +104,12 @@ class WatchBuckets(FoldBuckets):
         watched: Any = _WATCHED_PARAM,
         passed: Any = _PASSED_PARAM,
         timer: Any = _RELEASE_PARAM,
-    ) -> Iterator[Any]:
+    ) -> Iterator[Folded]:
         bucket = self._bucket(number, records, watched, now.micros)
         if self._cell is None:
             yield from bucket.fold(self._sorted(waiting.read()), NEVER)
             waiting.clear()
-            yield beam.pvalue.TaggedOutput(WATCHED, Parcel(bucket.table.saved()))
+            yield _aside(WATCHED, bucket.table.saved())
             return
         # A late row's timer fires with its old time, though the watermark is further on.
         before = NEVER if passed.read() is None else passed.read()
@@ -113,10 +122,14 @@ class WatchBuckets(FoldBuckets):
         watched.write(bucket.table.saved())
         passed.write(reached)
         # In a backlog the next rows' own timer serves, so that there is not one for each pause.
-        if (wake := bucket.next_due()) is not None and (rest is None or wake < rest):
-            end = (wake // self._cell + 1) * self._cell - MILLISECOND
-            if end <= window.max_timestamp().micros:
-                timer.set(Timestamp(micros=end), dynamic_timer_tag="watch")
+        if (next_due := bucket.next_due()) is not None and (rest is None or next_due < rest):
+            self._set_wake(timer, next_due, window)
+
+    def _set_wake(self, timer: Any, micros: int, window: Any) -> None:
+        assert self._cell
+        end = (micros // self._cell + 1) * self._cell - MILLISECOND
+        if end <= window.max_timestamp().micros:
+            timer.set(Timestamp(micros=end), dynamic_timer_tag="watch")
 
     def _bucket(self, number: int, records: Any, watched: Any, now: int) -> "_Bucket":
         """Keys that were folded while nothing watched count as heard from `now`."""
@@ -136,9 +149,9 @@ class _Bucket:
     series: SeriesTable
     table: WatchTable
     expire: int | None
-    seed: Any
+    seed: Seed | None
 
-    def fold(self, batches: Iterable[pa.RecordBatch], arrived: int) -> Iterator[Any]:
+    def fold(self, batches: Iterable[pa.RecordBatch], arrived: int) -> Iterator[Folded]:
         """A row counts as heard at its stamp, or at `arrived` if that is later."""
         self.series.seed = self.seed
         for batch in batches:
@@ -156,7 +169,7 @@ class _Bucket:
                     yield from _output(self.table.see(folded, carried=STAMP))
         self.series.seed = None
 
-    def silences(self, now: int) -> Iterator[Any]:
+    def silences(self, now: int) -> Iterator[Folded]:
         overdue = self.table.overdue(clock=_nanos(now + MILLISECOND))
         return events_at(self.table.silence(overdue), now)
 
@@ -177,14 +190,36 @@ class _Bucket:
         return min(times) // 1000 if times else None
 
 
-def events_at(events: pa.RecordBatch, stamp: int) -> Iterator[Any]:
+def sorted_out(folded: beam.PCollection) -> Any:
+    """What `WatchBuckets` gave, as the outputs `rows`, EVENTS and WATCHED.
+
+    It has no tagged outputs itself: they would change its step's id, by which Flink finds the
+    timers in a savepoint of the plain fold.
+    """
+    outputs = folded | "Sort out" >> beam.Map(_tagged).with_outputs(EVENTS, WATCHED, main="rows")
+    for tag, kind in (("rows", Folded), (EVENTS, Parcel), (WATCHED, Parcel)):
+        outputs[tag].element_type, outputs[tag].is_bounded = kind, folded.is_bounded
+    return outputs
+
+
+def _aside(tag: str, batch: pa.RecordBatch) -> Folded:
+    about = (batch.schema.metadata or {}) | {_ASIDE: tag}
+    return Folded(batch.replace_schema_metadata(about), None, 0, 0)
+
+
+def _tagged(folded: Folded) -> Any:
+    tag = (folded.batch.schema.metadata or {}).get(_ASIDE)
+    return folded if tag is None else beam.pvalue.TaggedOutput(tag.decode(), Parcel(folded.batch))
+
+
+def events_at(events: pa.RecordBatch, stamp: int) -> Iterator[Folded]:
     return _output(events.append_column(STAMP, to_arrow(np.full(len(events), stamp))))
 
 
-def _output(events: pa.RecordBatch) -> Iterator[Any]:
+def _output(events: pa.RecordBatch) -> Iterator[Folded]:
     if len(events):
         count("events", len(events))
-        yield beam.pvalue.TaggedOutput(EVENTS, Parcel(events))
+        yield _aside(EVENTS, events)
 
 
 def _nanos(micros: int) -> int:

@@ -150,6 +150,8 @@ class FlinkStream:
     lanes: int = stored("lanes", 0)
     rejects: str | None = stored("rejects", None)
     master: str | None = stored("master", None)
+    events: str | None = stored("events", None)
+    events_start: int = stored("events_start", 0)  # that file's size before this stream's events
 
 
 ID = Note("id", str)
