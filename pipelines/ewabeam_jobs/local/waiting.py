@@ -9,6 +9,7 @@ import pyarrow as pa
 from ewabeam.core.arrays import Numbers, to_arrow, to_numpy
 from ewabeam.core.columns import NEVER, TIME
 from ewabeam.core.keys import KeyIndex, key_bytes
+from ewabeam.core.ordering import sort_batch
 from ewabeam.state.codec import rows_as_bytes, rows_from_bytes
 from ewabeam_jobs.formats.held import held_rows_in
 from ewabeam_jobs.formats.layout import Layout
@@ -60,7 +61,7 @@ class Waiting:
         """Takes in `batches`, which come in time order, and gives the rows that are due."""
         for batch in batches:
             if self.rows is not None:
-                batch = pa.concat_batches([self.rows, batch])
+                batch = sort_batch(pa.concat_batches([self.rows, batch]))
             times = to_numpy(batch.column(TIME), np.int64)
             behind = _newest_of_key(batch, key, times) - times
             yield self._split(batch, behind.view(np.uint64) >= wait)
