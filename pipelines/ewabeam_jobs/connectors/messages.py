@@ -1,5 +1,6 @@
 """Messages from a broker, and the part of a source that Kafka and MQTT share."""
 
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from ewabeam_jobs.formats.options import ReadOptions
 from ewabeam_jobs.formats.rows import Reject, Rows, as_numbers
 from ewabeam_jobs.formats.texts import folded
 from ewabeam_jobs.inference.sampling import Sample
-from ewabeam_jobs.reading.streams import read_messages, survey_messages
+from ewabeam_jobs.reading.messages import read_messages, survey_messages
 
 _PARSED_MESSAGES = 25_000
 _SAMPLED_OF_A_KIND = 500
@@ -43,7 +44,7 @@ class Messages:
         for start in range(0, len(self.payloads), _PARSED_MESSAGES):
             some = slice(start, start + _PARSED_MESSAGES)
             offsets = self.offsets[some]
-            yield read_messages(
+            rows = read_messages(
                 self.payloads[some],
                 layout,
                 self.source,
@@ -51,6 +52,11 @@ class Messages:
                 self.keys[some] if layout.source_key else None,
                 self.arrivals[some] if layout.arrival else None,
             )
+            rows.sender = None if layout.key else self._key_at
+            yield rows
+
+    def _key_at(self, offset: int) -> bytes | None:
+        return self.keys[bisect_left(self.offsets, offset)]
 
 
 class MessageSource(Source):

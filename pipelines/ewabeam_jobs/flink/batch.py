@@ -166,7 +166,7 @@ def _account(job: Job, reports: list[Report], draft: Draft) -> Summary:
         for _, name in sorted(pair for report in reports for pair in report.rejects):
             with (job.scratch / name).open("rb") as lines:
                 shutil.copyfileobj(lines, rejects)
-    for remark in checks.finish(summary.tied):
+    for remark in checks.finish():
         console.note(remark)
     return summary
 

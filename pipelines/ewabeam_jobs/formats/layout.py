@@ -40,6 +40,8 @@ class Layout:
     allowed: tuple[tuple[str, tuple[str, ...]], ...] = stored("allowed", ())  # the lists of --valid
     units: tuple[tuple[str, str], ...] = stored("units", ())  # that follow a column's numbers
     recent: bool = stored("recent", False)  # the times lie after 2000, so none in 1970 is true
+    # Columns such as sensor, with the one label that each held at first.
+    sole_labels: tuple[tuple[str, str], ...] = stored("sole_labels", ())
     doubt: str = stored("doubt", "")  # why the next row may contradict what was settled
 
     @property

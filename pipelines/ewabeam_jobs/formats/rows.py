@@ -85,6 +85,7 @@ class Rows:
     unreadable: dict[str, int] = field(default_factory=dict)  # cells, by value column
     new_fields: frozenset[str] = frozenset()  # columns and fields that the layout lacks
     outgrown: frozenset[str] = frozenset()  # columns with finer numbers or times than their type
+    sender: Callable[[int], bytes | str | None] | None = None  # the key of the message at an offset
 
     @property
     def read(self) -> int:

@@ -44,6 +44,7 @@ from ewabeam_jobs.formats.times.unset import is_recent
 from ewabeam_jobs.formats.values import unit_of, without_unit
 from ewabeam_jobs.inference import time_format as time_survey
 from ewabeam_jobs.inference.checks import Checks
+from ewabeam_jobs.inference.labels import Sense, is_bare_identifier, label_columns, sense_of
 from ewabeam_jobs.inference.sampling import Sample, sample_files
 
 _FEW_KEYS = 1 << 16
@@ -78,13 +79,20 @@ def survey_sample(
     found = _Survey(sample, options, earlier)
     layout = found.with_clock(found.layout(arrival))
     if judge:
-        checks = Checks(layout)
-        for cells in sample.parts:
-            # A file that cannot be read at all is named in its turn, and holds up no other.
-            with suppress(DataError):
-                checks.see(to_rows(cells, layout, lambda at, *_: np.zeros(len(at), np.bool_)))
-        checks.refuse_wrong_options(sampled=True)
-    return layout
+        _checks_of(sample, layout).refuse_wrong_options(sampled=True)
+        if options.keep and not layout.key:  # what it leaves out may name the series
+            whole = _Survey(sample, replace(options, keep=()), earlier).layout(arrival)
+            _checks_of(sample, whole).refuse_several_series()
+    return replace(layout, sole_labels=tuple(found.sole_labels(layout)))
+
+
+def _checks_of(sample: Sample, layout: Layout) -> Checks:
+    checks = Checks(layout)
+    for cells in sample.parts:
+        # A file that cannot be read at all is named in its turn, and holds up no other.
+        with suppress(DataError):
+            checks.see(to_rows(cells, layout, lambda at, *_: np.zeros(len(at), np.bool_)))
+    return checks
 
 
 class _Survey:
@@ -204,6 +212,16 @@ class _Survey:
             return replace(layout, recent=True)
         doubt = "" if self.earlier else time_survey.doubt_about_time(self.columns, layout, times)
         return replace(layout, recent=is_recent(times), doubt=doubt)
+
+    def sole_labels(self, layout: Layout) -> Iterator[tuple[str, str]]:
+        for name in () if layout.key else label_columns(layout):
+            if sense_of(name) == Sense.ENTITY or (
+                is_bare_identifier(name) and len(self.columns[name]) > 1
+            ):
+                cells = as_text(self.columns[name].unique()[:3]).to_pylist()
+                labels = [cell.strip() for cell in cells if cell and cell.strip()]
+                if len(labels) == 1 and sense_of(name, labels) <= Sense.IDENTIFIER:
+                    yield name, labels[0]
 
     def _kept(self) -> Iterator[str]:
         """The name of a JSON object stands for its fields."""

@@ -127,7 +127,7 @@ class FileFold:
 
             self._folding = True
             series = fold_locally(self._sliced(started), self.options, emit)
-        for remark in checks.finish(summary.tied):
+        for remark in checks.finish():
             console.note(remark)
         return target, series, summary
 

@@ -166,9 +166,9 @@ class Loop:
             ended and not before
         )
         if self._checks and (first or (self._job.settings.once and read >= TELLING_ROWS)):
-            self._checks.refuse_wrong_options(
-                tied=attempt.counts.tied > 0 or len(attempt.waiting) > 0
-            )
+            self._checks.refuse_wrong_options()
+        if self._checks and (self._job.settings.once or before < TELLING_ROWS):
+            self._checks.refuse_several_series()
         least = 2 if self._job.settings.once or ended else _TELLING_ROWS_AHEAD
         ahead = attempt.rules.in_future
         if (self._job.settings.once or first or not before) and ahead >= max(least, read // 2 + 1):
