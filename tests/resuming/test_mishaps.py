@@ -12,7 +12,7 @@ from ewabeam.state.store import Store
 from ewabeam_jobs.cli import main
 from ewabeam_jobs.connectors.stdio.source import StdinSource
 from ewabeam_jobs.formats.options import ReadOptions
-from ewabeam_jobs.reading.streams import survey_messages
+from ewabeam_jobs.reading.messages import survey_messages
 from resuming.jobs import (
     COLUMNS,
     HEADER,

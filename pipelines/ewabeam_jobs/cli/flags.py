@@ -197,7 +197,11 @@ GROUPS: dict[str, list[Flag]] = {
         Flag("--time-unit UNIT", "what a numeric time counts: s, ms, us, ns, min, h, d or excel"),
         Flag("--timezone ZONE", "the zone of times that give none, such as Europe/Berlin"),
         Flag("--missing TEXT ...", "a further marker of a missing reading, such as -200"),
-        Flag("--valid COL=MIN:MAX ...", "readings outside this range count as missing"),
+        Flag("--since DATE", "reject the rows before this date or time"),
+        Flag(
+            "--valid COL=MIN:MAX ...",
+            "outside this range, or a list such as COL=Good,OK, readings are missing",
+        ),
         Flag("--delimiter CHAR", "the separator between fields"),
         Flag("--decimal CHAR", "the decimal mark: . or ,"),
         Flag("--encoding NAME", "such as cp1252 or utf-16"),

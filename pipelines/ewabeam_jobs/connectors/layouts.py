@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Collection, Iterable
+from dataclasses import replace
 
 from ewabeam.core.series import stat_fields
 from ewabeam.durations import SECOND
@@ -13,11 +14,12 @@ from ewabeam.state.store import Store
 from ewabeam_jobs import console
 from ewabeam_jobs.formats.layout import Layout
 from ewabeam_jobs.formats.options import ReadOptions
-from ewabeam_jobs.formats.rows import NoRows
+from ewabeam_jobs.formats.rows import NoRows, TooFewRows
 from ewabeam_jobs.formats.schemas import fitted, widened
 from ewabeam_jobs.formats.stores import names_in
 from ewabeam_jobs.formats.texts import folded, listed
 from ewabeam_jobs.inference.sampling import Sample
+from ewabeam_jobs.inference.time_format import NO_TIME
 from ewabeam_jobs.settings import Settings
 
 Survey = Callable[[ReadOptions, Layout | None], Layout]
@@ -35,7 +37,10 @@ _MOST_IGNORED = 100  # that are named
 
 
 def layout_notes(medium: str, layout: Layout, options: Options) -> Changes:
-    return {LAYOUT: SavedLayout(medium, layout.to_json()), OPTIONS: options.arguments()}
+    return {
+        LAYOUT: SavedLayout(medium, replace(layout, doubt="").to_json()),
+        OPTIONS: options.arguments(),
+    }
 
 
 class Layouts:
@@ -76,7 +81,10 @@ class Layouts:
 
     def settle(self, survey: Survey) -> Layout:
         if not self.settled:
-            layout = found = survey(self.reading, earlier := self.earlier)
+            earlier, can_wait = self.earlier, self._medium == "files"
+            layout = found = (
+                self._beyond_doubt(survey) if can_wait else survey(self.reading, earlier)
+            )
             if earlier and earlier.options.typed_times == self.reading.typed_times:
                 self._check(self._settings.options_for(found))
                 if self._output_has_rows():
@@ -113,7 +121,9 @@ class Layouts:
         if rows < TELLING_ROWS and waited < min(self._settings.wait / SECOND, _GATHER_SECONDS):
             return False
         try:
-            self.settle(survey)
+            # Many devices send no time at all, so their first row waits only a little.
+            found = self._beyond_doubt(survey, rows, may_lack_time=waited >= _PATIENCE_SECONDS)
+            self.settle(lambda *_: found)
         except (UsageError, DataError, StateError) as error:
             if rows >= (TELLING_ROWS if waited < _PATIENCE_SECONDS else _PATIENCE_ROWS):
                 raise
@@ -121,6 +131,20 @@ class Layouts:
                 self._puzzled = True
                 console.say(f"waiting for a row that fits: {error}")
         return self.settled
+
+    def _beyond_doubt(self, survey: Survey, rows: int = 1, may_lack_time: bool = False) -> Layout:
+        """One untypical row must settle nothing. It stays in its source until the next comes."""
+        try:
+            found = survey(self.reading, self.earlier)
+            is_settled = rows >= _PATIENCE_ROWS or (may_lack_time and found.doubt == NO_TIME)
+            if found.doubt and not is_settled:
+                raise TooFewRows(found.doubt)
+        except TooFewRows as error:
+            if not self._puzzled:
+                self._puzzled = True
+                console.say(f"waiting for another row: {error}")
+            raise
+        return found
 
     def _output_has_rows(self) -> bool:
         if self._settings.sink_kind != "files":

@@ -26,9 +26,10 @@ from ewabeam.errors import DataError, EwabeamError
 from ewabeam.options import Options
 from ewabeam_jobs.formats.files import InputFile, is_url
 from ewabeam_jobs.formats.layout import Layout
+from ewabeam_jobs.formats.pieces import Piece, blocks_of
 from ewabeam_jobs.inference.checks import Checks
 from ewabeam_jobs.reading.clock_changes import ClockChanges
-from ewabeam_jobs.reading.pieces import Piece, blocks_of, pieces
+from ewabeam_jobs.reading.pieces import pieces
 from ewabeam_jobs.reading.reader import read_piece
 from ewabeam_jobs.repeats.once import Outcome
 from ewabeam_jobs.rules import Account

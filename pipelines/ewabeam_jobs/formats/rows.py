@@ -20,6 +20,10 @@ class NoRows(DataError):
     """The input holds no row yet, so nothing can be said of its layout."""
 
 
+class TooFewRows(NoRows):
+    """The first rows may be untypical, and the next ones may show the layout."""
+
+
 class Lacking(Exception):
     """Rows that were read once cannot be had again from here. It may give the reason."""
 

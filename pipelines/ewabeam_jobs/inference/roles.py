@@ -37,7 +37,7 @@ from ewabeam_jobs.formats.numbers import (
 from ewabeam_jobs.formats.options import ReadOptions
 from ewabeam_jobs.formats.paths import holder_of, reached
 from ewabeam_jobs.formats.printing import WHOLE
-from ewabeam_jobs.formats.rows import Cells, NoRows
+from ewabeam_jobs.formats.rows import Cells, NoRows, TooFewRows
 from ewabeam_jobs.formats.texts import as_text, folded, is_blank, listed, quoted, where
 from ewabeam_jobs.formats.times.parsing import TimeFormat, parse_times
 from ewabeam_jobs.formats.times.unset import is_recent
@@ -65,7 +65,8 @@ def survey(
         raise UsageError("--key-from-message needs Kafka or MQTT; for files use --key-from-file")
     if not files:
         raise NoRows("the input holds no files")
-    return survey_sample(sample_files(files, options, every_field), options, earlier, judge=True)
+    layout = survey_sample(sample_files(files, options, every_field), options, earlier, judge=True)
+    return replace(layout, doubt="") if every_field else layout
 
 
 def survey_sample(
@@ -135,6 +136,9 @@ class _Survey:
                 raise UsageError(
                     f"{error} (no header was found: name them with --columns)"
                 ) from None
+            rows = sum(len(cells.batch) for cells in self.sample.parts)
+            if self.sample.shape and rows == 1 and names == self.options.time:
+                raise TooFewRows(str(error)) from None
             raise
 
     def _everything(self, names: Sequence[str]) -> Iterator[list[pa.Array]]:

@@ -16,6 +16,7 @@ from ewabeam.errors import DataError, UsageError
 from ewabeam_jobs.formats.layout import Layout
 from ewabeam_jobs.formats.numbers import is_missing, parse_numbers
 from ewabeam_jobs.formats.options import DAY, ReadOptions
+from ewabeam_jobs.formats.rows import TooFewRows
 from ewabeam_jobs.formats.texts import as_text, folded, is_blank, listed, quoted, trimmed, where
 from ewabeam_jobs.formats.times.parsing import ISO, TimeFormat, is_stamp, joined_text, parse_times
 from ewabeam_jobs.formats.times.patterns import (
@@ -49,6 +50,7 @@ _DAY_ALONE = r"^(\d{8}|\w+[-/. ]\w+[-/. ]\d+)$"
 _HALF_DAY_CLOCK = r"(^|[ T])(0?[1-9]|1[0-2])(:\d\d){1,2}$"
 _WALL_CLOCK = r"(^|[ T])\d\d?(:\d\d){1,2}$"
 _UPTIME = 1e8
+NO_TIME = "the only one has no time; if none will, give --no-time"
 _ROWS_WITHOUT_TIME = 10
 _EPOCH_SECONDS = (3e8, 4.2e9)  # 1979 to 2103
 
@@ -189,7 +191,8 @@ def settle_format(
     digits = _clock_digits(names, columns)
     cells = _filled(joined_text(columns, digits) if len(columns) > 1 else columns[0])
     if not len(cells):
-        raise DataError(f"the time {listed(names)} is empty: give another --time, or --no-time")
+        kind = TooFewRows if len(columns[0]) < _ROWS_WITHOUT_TIME else DataError
+        raise kind(f"the time {listed(names)} is empty: give another --time, or --no-time")
     if options.time_unit or options.time_format == "%s":
         form = TimeFormat(unit=options.time_unit or "s", zoned=options.time_unit != "excel")
     elif options.time_format:
@@ -339,15 +342,15 @@ def doubt_about_time(sample: Mapping[str, pa.Array], layout: Layout, times: Numb
         ]:
             return f"{quoted(empty[0])} is empty so far; if it stays so, give --no-time"
         is_object = layout.shape and (len(sample) > 1 or not layout.arrival)
-        return (
-            "the only row has no time; if none will, give --no-time"
-            if is_object and rows == 1
-            else ""
-        )
+        return NO_TIME if is_object and rows == 1 else ""
     if len(times) != 1 or not in_first_month(times)[0]:
         return ""
     if not layout.time_is_counter:
-        return "" if options.since else "the only time lies in January 1970, as an unset clock's"
+        return (
+            ""
+            if options.since
+            else "the only time is in January 1970; if that is true, give --since 1969"
+        )
     if TIME_WORD.search(layout.time[0]) or folded(layout.time[0]) == "t":
         return "the only time is no date; if it is a count, give --time-unit"
     return ""

@@ -14,7 +14,7 @@ from ewabeam_jobs.formats.files import blaming
 from ewabeam_jobs.formats.layout import Layout
 from ewabeam_jobs.formats.options import ReadOptions
 from ewabeam_jobs.formats.pieces import Form, cells_of
-from ewabeam_jobs.formats.rows import NoRows, Reject, Rows, joined
+from ewabeam_jobs.formats.rows import NoRows, Reject, Rows, TooFewRows, joined
 from ewabeam_jobs.formats.times.zones import RepeatedHour
 from ewabeam_jobs.inference.forms import find_form, newline_of
 from ewabeam_jobs.inference.roles import survey_sample
@@ -127,7 +127,8 @@ class TextStream:
                 rows = Block(head.data[start.offset :], self._source, start)
                 self.layout, form = self._survey(rows, form)
         except (NoRows, AmbiguousTimes) as error:
-            may_come = isinstance(error, NoRows) or (more and not final)
+            may_come = not final if isinstance(error, TooFewRows) else isinstance(error, NoRows)
+            may_come |= more and not final
             if not may_come or len(data) > _UNSETTLED_BYTES:
                 raise
             return False

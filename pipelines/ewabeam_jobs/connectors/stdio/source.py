@@ -12,7 +12,7 @@ from ewabeam_jobs.formats.layout import Layout
 from ewabeam_jobs.formats.limits import SAMPLE_BYTES
 from ewabeam_jobs.formats.rows import NoRows
 from ewabeam_jobs.formats.schemas import padded
-from ewabeam_jobs.reading.streams import TextStream
+from ewabeam_jobs.reading.pipe import TextStream
 
 _POLL_BYTES = 48 << 20
 _PARSED_BYTES = 2 << 20
