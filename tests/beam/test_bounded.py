@@ -310,3 +310,11 @@ def test_a_runner_is_shown_the_options():
     shown = DisplayData.create_from(Smooth(key=["a", "b"], value="x", halflife="5s", buckets=3))
     items = {item.key: item.value for item in shown.items}
     assert items.items() >= {"key": "a,b", "halflife": "5s", "buckets": "3"}.items()
+
+
+def test_pairs_can_be_counters_but_have_no_further_columns():
+    counts = [("a", 0, 5), ("a", 10, 25)]
+    results, _ = run(lambda p: stamped(p, counts) | Smooth(counter=True))
+    assert {(r.value, r.rate, r.ewa) for _, r in results} == {(5, None, None), (25, 2, 2)}
+    with pytest.raises(UsageError, match="pairs have no column 'w'"):
+        run(lambda p: stamped(p, counts) | Smooth(weight_column="w"))

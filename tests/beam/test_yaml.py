@@ -67,3 +67,10 @@ def test_mistakes_are_named(more, message):
 def test_a_threshold_is_refused_and_not_ignored():
     with pytest.raises(ValueError, match="error_handling takes one setting"):
         outputs("error_handling: {output: bad, threshold: 0.1}", "Smooth.bad")
+
+
+def test_a_kind_of_sensor_is_named_as_in_the_library():
+    more = "counter: temp, stats: [ewa, sum], stale: 1h, error_handling: {output: bad}"
+    good, _, _ = outputs(more, "Smooth.bad")
+    last = max(good, key=lambda row: row.ts)
+    assert (last.temp_rate, last.temp_ewa, last.temp_sum) == pytest.approx((0.15, 0.15, 9))

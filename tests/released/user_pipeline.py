@@ -101,6 +101,8 @@ def build(pipeline, folder):
 
 
 def submit():
+    if Path("changes.json").exists():
+        AVERAGES.update(json.loads(Path("changes.json").read_bytes()))
     pipeline = beam.Pipeline(options=PipelineOptions(sys.argv[1:]))
     build(pipeline, Path.cwd())
     pipeline.run()

@@ -17,6 +17,7 @@ from ewabeam.beam.coders import BUCKETED, Parcel
 from ewabeam.beam.compat import is_in_process, needs_own_stage
 from ewabeam.beam.events import event_rows
 from ewabeam.beam.fold import MILLISECOND, FoldBuckets, count
+from ewabeam.beam.refitting import Recover
 from ewabeam.beam.watch import Watch, WatchBuckets, sorted_out
 from ewabeam.core.arrays import Numbers, to_arrow
 from ewabeam.core.carrying import CarriedSeed, check_continuable, check_same
@@ -109,7 +110,12 @@ class SmoothingTransform(beam.PTransform):
         return self._buckets or (1 if is_in_process(pcoll.pipeline) else CLUSTER_BUCKETS)
 
     def _through_fold(
-        self, pcoll: beam.PCollection, options: Options, gather: beam.DoFn, emit: beam.PTransform
+        self,
+        pcoll: beam.PCollection,
+        options: Options,
+        gather: beam.DoFn,
+        emit: beam.PTransform,
+        recover: Recover | None = None,
     ) -> Any:
         """`gather` makes (bucket, batch) pairs and rejects; `emit` turns `Folded` into results."""
         self._check_windows(pcoll.windowing.windowfn)
@@ -125,7 +131,11 @@ class SmoothingTransform(beam.PTransform):
         cell = None if pcoll.is_bounded else self._release_nanos // 1000
         in_memory = is_in_process(pcoll.pipeline)
         make = partial(WatchBuckets, watch) if watch else FoldBuckets
-        fold = beam.ParDo(make(options, seed, cell, in_memory=in_memory, continues=self._continues))
+        fold = beam.ParDo(
+            make(
+                options, seed, cell, in_memory=in_memory, continues=self._continues, recover=recover
+            )
+        )
         folded = batches | "Fold" >> fold.with_output_types(Folded)
         if watch:
             folded = (outputs := sorted_out(folded)).rows

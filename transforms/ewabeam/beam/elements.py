@@ -2,6 +2,7 @@
 
 import pickle
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import repeat
 from typing import Any, NamedTuple
 
@@ -19,11 +20,12 @@ from ewabeam.beam.base import (
     with_time_and_order,
 )
 from ewabeam.beam.fold import STAMP, stamps
-from ewabeam.beam.shapes import CARRIED, Shape, shape_of
+from ewabeam.beam.shapes import CARRIED, Shape, carried_field, shape_of
 from ewabeam.core.arrays import Numbers, from_bytes, to_arrow
 from ewabeam.core.columns import KEY, unfit_rows, without
 from ewabeam.core.keys import key_bytes
 from ewabeam.core.series import Folded
+from ewabeam.decay import as_number
 from ewabeam.errors import UsageError
 
 _GATHERED_ROWS = 1 << 14
@@ -46,7 +48,7 @@ class Smooth(SmoothingTransform):
         buckets = self._bucket_count(pcoll)
         gather = _Gather(shape, self._order, buckets, self._keeps_rejects, self._timed_by)
         emit = beam.ParDo(_Scatter(shape)).with_output_types(shape.output_type)
-        return self._through_fold(pcoll, shape.options, gather, emit)
+        return self._through_fold(pcoll, shape.options, gather, emit, partial(_recover, shape))
 
 
 class _Gather(beam.DoFn):
@@ -130,6 +132,15 @@ class _Gather(beam.DoFn):
         rejected = Rejected(element, reason)
         stamped = windowed_value.create(rejected, int(micros), windows)
         return beam.pvalue.TaggedOutput(REJECTS, stamped)
+
+
+def _recover(shape: Shape, batch: pa.RecordBatch, name: str) -> pa.Array:
+    return _float_column(
+        [
+            as_number(+item if isinstance(item, bool) else item)
+            for item in carried_field(shape, batch, name)
+        ]
+    )
 
 
 def _float_column(numbers: Sequence[Any]) -> pa.Array:

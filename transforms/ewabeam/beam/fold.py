@@ -17,6 +17,7 @@ from apache_beam.utils.timestamp import Timestamp
 
 from ewabeam.beam.coders import BatchCoder, Parcel, RecordsCoder
 from ewabeam.beam.compat import set_holding
+from ewabeam.beam.refitting import Recover, refitted
 from ewabeam.core.arrays import Numbers, concat, to_numpy
 from ewabeam.core.carrying import check_same
 from ewabeam.core.columns import ORDER
@@ -63,7 +64,7 @@ class FoldBuckets(beam.DoFn):
     `release_micros`, or with None until the end of the window. There, `gives_final` also sends
     the bucket's `SeriesTable` to the output FINAL. `in_memory` says that the runner keeps its state
     there, so that all the rows that wait may be read at once. `continues` takes over records that a
-    savepoint holds under other options.
+    savepoint holds under other options, and its rows, which may need `recover`.
     """
 
     RECORDS, WAITING, EARLIEST, RELEASE = _RECORDS, _WAITING, _EARLIEST, _RELEASE
@@ -76,7 +77,9 @@ class FoldBuckets(beam.DoFn):
         gives_final: bool = False,
         in_memory: bool = False,
         continues: bool = False,
+        recover: Recover | None = None,
     ) -> None:
+        self._recover = recover
         self._gives_final, self._in_memory, self._continues = gives_final, in_memory, continues
         self._options, self._seed, self._cell = options, seed, release_micros
 
@@ -123,7 +126,7 @@ class FoldBuckets(beam.DoFn):
 
     def _take_due(self, now: Any, waiting: Any) -> tuple[list[pa.RecordBatch], int | None]:
         """The rows that need wait no longer, and the first stamp of those that stay."""
-        if not (batches := list(waiting.read())):
+        if not (batches := list(map(self._refitted, waiting.read()))):
             return [], None
         # Kept as one sorted batch, so that a run of timers only slices it.
         rows = batches[0] if len(batches) == 1 else by_stamp(concat(batches))
@@ -136,7 +139,13 @@ class FoldBuckets(beam.DoFn):
     def _sorted(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         """Beam keeps no order of arrival, so ties go by source order and then by value."""
         sort = merged_batches if self._in_memory else sorted_batches
-        return sort(batches, (ORDER, *self._options.numeric_inputs))
+        return sort(map(self._refitted, batches), (ORDER, *self._options.numeric_inputs))
+
+    def _refitted(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        if self._continues:
+            batch, emptied = refitted(batch, self._options, self._recover)
+            count("rejected", emptied)
+        return batch
 
     def _table(self, records: Any) -> SeriesTable:
         table: SeriesTable | None = records.read()

@@ -95,12 +95,12 @@ class Rows:
         flag = (OTHER_LATE if LATE in kinds else LATE, bool)
         if self._has_flag:  # it moves to the end
             flag = fields.pop(self._names.index(LATE))
-        self._kept = [name for name, _ in fields]
+        self.kept = [name for name, _ in fields]
         self.output_type = RowTypeConstraint.from_fields([*fields, *_stat_fields(options), flag])
 
     def split(self, elements: list[Any]) -> Split:
         columns = {name: list(map(attrgetter(name), elements)) for name in self._names}
-        carried = zip(*map(columns.__getitem__, self._kept + [LATE] * self._has_flag), strict=True)
+        carried = zip(*map(columns.__getitem__, self.kept + [LATE] * self._has_flag), strict=True)
         return list(carried), *_needed(columns.__getitem__, self.options, self._order)
 
     def results(self, batch: pa.RecordBatch, late: list[bool]) -> Iterator[Any]:
@@ -165,6 +165,13 @@ def _needed(
 ) -> tuple[list[Sequence[Any]], dict[str, Sequence[Any]]]:
     names = [name for name in (*options.numeric_inputs, options.time, order) if name]
     return list(map(column, options.key)), {name: column(name) for name in names if name != TIME}
+
+
+def carried_field(shape: Shape, batch: pa.RecordBatch, name: str) -> list[Any]:
+    """Of rows or dicts, which travel whole."""
+    if isinstance(shape, Rows):
+        return list(map(itemgetter(shape.kept.index(name)), _carried(batch)))
+    return [element.get(name) for element in _carried(batch)]
 
 
 def _carried(batch: pa.RecordBatch) -> list[Any]:

@@ -53,7 +53,8 @@ def _turn(start: float, end: float) -> float:
 def to_vectors(degrees: Numbers) -> tuple[Numbers, Numbers]:
     """How far east and how far north each direction leads."""
     quarters, rests, easts, norths = empty((4, len(degrees)), np.float64)
-    _split_quarters(degrees, quarters, rests)
+    is_wide = abs(degrees) >= 360.0
+    _split_quarters(np.fmod(degrees, 360.0, out=degrees.copy(), where=is_wide), quarters, rests)
     _series(_SINE, rests, easts)
     _series(_COSINE, rests, norths)
     _turn_quarters(quarters, rests, easts, norths)
@@ -64,10 +65,8 @@ def to_vectors(degrees: Numbers) -> tuple[Numbers, Numbers]:
 def _split_quarters(degrees: Numbers, quarters: Numbers, rests: Numbers) -> None:
     """Whole quarter turns from 0 to 3, which is exact in degrees, and the rest in radians."""
     for row in range(len(degrees)):
-        rests[row] = _in_one_turn(degrees[row])
-    for row in range(len(degrees)):
-        whole = np.floor(rests[row] / 90.0 + 0.5)
-        rests[row] = (rests[row] - 90.0 * whole) / _RADIAN
+        whole = np.floor(degrees[row] / 90.0 + 0.5)
+        rests[row] = (degrees[row] - 90.0 * whole) / _RADIAN
         quarters[row] = whole - 4.0 * np.floor(whole / 4.0)
 
 
