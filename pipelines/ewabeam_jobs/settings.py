@@ -13,6 +13,7 @@ from ewabeam.options import AVERAGE_OPTIONS, FURTHER_INPUTS, VALUE_KINDS, Option
 from ewabeam.watch.rules import WatchRules
 from ewabeam_jobs.connectors.addresses import Address, kind_of, parse_address
 from ewabeam_jobs.connectors.mqtt.feedback import check_output
+from ewabeam_jobs.formats.long.flags import check_alerts, with_long
 from ewabeam_jobs.formats.options import ReadOptions
 from ewabeam_jobs.metrics.place import Endpoint, check_metrics_place
 
@@ -59,6 +60,7 @@ class Settings:
     @classmethod
     def of(cls, command: str, inputs: list[str], beam: list[str], given: dict[str, Any]) -> Self:
         """`given` holds the options that the user named, parsed."""
+        given = with_long(given)
         averages = {name: given[name] for name in AVERAGE_OPTIONS if name in given}
         given = given | {"value": Options.of(**averages, value=given.get("value")).value}
         reading = {f.name: given[f.name] for f in fields(ReadOptions) if f.name in given}
@@ -174,6 +176,8 @@ class Settings:
             raise UsageError("--events-option is for events that go to Kafka or MQTT")
         self.watch.check_expire(self.expire)
         # A stream would otherwise say so only when its first rows show the columns.
+        if self.reading.long:
+            check_alerts(self.watch, self.averages, self.reading.long)
         if self.watch and (values := self.reading.value) and "*" not in "".join(values):
             self.watch.fitted(Options.of(**self.averages | {"value": values}))
 

@@ -223,6 +223,7 @@ GROUPS: dict[str, list[Flag]] = {
         ),
     ],
     "kinds of sensor": [
+        Flag("--long", "make each number or on/off field a series; --value takes patterns", JOBS),
         Flag("--hold", "each reading holds until the next row; needs a --halflife in time"),
         Flag("--counter COL ...", "a value that is a meter: average its rise per second"),
         Flag("--angle COL ...", "a value that is a direction in degrees"),

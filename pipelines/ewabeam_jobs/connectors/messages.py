@@ -15,6 +15,7 @@ from ewabeam_jobs.formats.layout import Layout
 from ewabeam_jobs.formats.options import ReadOptions
 from ewabeam_jobs.formats.rows import Reject, Rows, as_numbers
 from ewabeam_jobs.formats.texts import folded
+from ewabeam_jobs.inference.long import NoFields
 from ewabeam_jobs.inference.sampling import Sample
 from ewabeam_jobs.reading.messages import read_messages, survey_messages
 
@@ -126,6 +127,7 @@ class _FirstMessages:
         self._kinds = Counter[frozenset[str] | None]()  # by the named fields that they have
         self._sample: list[bytes] = []
         self._surveyed = 0
+        self._is_long = bool(options.long)
         self._misspelt: set[str] = set()
 
     @property
@@ -134,7 +136,7 @@ class _FirstMessages:
         kinds = {kind: count for kind, count in self._kinds.items() if kind is not None}
         if (unseen := self._values.difference(*kinds)) & self._misspelt:
             return self.count
-        if unseen or not kinds:
+        if unseen or not kinds or (self._is_long and isinstance(self.misfit, NoFields | None)):
             return min(self.count, 2)  # enough to say why the job waits, and too few to end it
         return sum(n for kind, n in kinds.items() if kind & self._values or not self._values)
 

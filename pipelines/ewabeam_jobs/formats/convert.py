@@ -14,6 +14,7 @@ from ewabeam.options import ALPHAS, WEIGHTS, Allowed
 from ewabeam_jobs.formats.columns import aligned, conformed, has_fractions
 from ewabeam_jobs.formats.files import file_key
 from ewabeam_jobs.formats.layout import Layout
+from ewabeam_jobs.formats.long.melting import melted
 from ewabeam_jobs.formats.numbers import EITHER, looks_like_number, parse_number, parse_numbers
 from ewabeam_jobs.formats.options import TIME_UNITS
 from ewabeam_jobs.formats.rows import Cells, Origin, Rows, as_numbers
@@ -51,6 +52,10 @@ def to_rows(
     cells: Cells, layout: Layout, are_later: AreLater, added: dict[str, pa.Array] | None = None
 ) -> Rows:
     """`added` holds the columns that come from outside the cells, such as a message's key."""
+    if layout.options.long:
+        return melted(
+            cells, layout, lambda wide, own: to_rows(cells, wide, are_later, (added or {}) | own)
+        )
     given, others = _given(cells, layout, added or {})
     return _Conversion(cells, layout, are_later, given, others).rows()
 
@@ -61,7 +66,7 @@ def to_rows_together(parts: Sequence[Cells], layout: Layout) -> Rows | None:
     def refuse(*_: object) -> Numbers:
         raise DataError("a time lies in the hour that repeats")
 
-    if any(cells.raw for cells in parts):
+    if layout.options.long or any(cells.raw for cells in parts):
         return None
     try:
         each, others = zip(*(_given(cells, layout, {}) for cells in parts), strict=True)

@@ -42,6 +42,7 @@ class Layout:
     recent: bool = stored("recent", False)  # the times lie after 2000, so none in 1970 is true
     # Columns such as sensor, with the one label that each held at first.
     sole_labels: tuple[tuple[str, str], ...] = stored("sole_labels", ())
+    fields: tuple[str, ...] = stored("fields", ())  # with --long, those that first held numbers
     doubt: str = stored("doubt", "")  # why the next row may contradict what was settled
 
     @property
@@ -64,6 +65,7 @@ class Layout:
     def input_names(self) -> list[str]:
         """The columns that are read from each source."""
         added = {TIME, self.source_key, *(self.time if self.arrival else ())}
+        added |= {self.key[-1], *self.value} if self.options.long else set()
         judged = [*(name for name, _, _ in self.valid), *dict(self.allowed)]
         return [name for name in dict.fromkeys([*self.schema.names, *judged]) if name not in added]
 
@@ -84,7 +86,10 @@ class Layout:
             zone = f", in {self.options.timezone}" if self.options.timezone else ""
             time = f"time {listed(self.time)} ({form}{zone})"
         parts = [f"key {listed(self.key)}" if self.key else "no key", time]
-        parts.append(f"value {listed(self.value)}" + " (decimal comma)" * (self.decimal == ","))
+        values = (
+            f"fields {listed(self.fields)} so far" if self.fields else f"value {listed(self.value)}"
+        )
+        parts.append(values + " (decimal comma)" * (self.decimal == ","))
         parts += [f"{quoted(name)} in {unit}" for name, unit in self.units]
         if self.dialect:
             parts.append(self.dialect.describe())

@@ -42,6 +42,7 @@ class ReadOptions:
     columns: tuple[str, ...] = stored("columns", ())
     sheet: str | None = stored("sheet", None)
     keep: tuple[str, ...] = stored("keep", ())
+    long: tuple[str, ...] = stored("long", ())  # patterns of the fields that each are a series
     since: str | None = stored("since", None)
     # The output has typed columns, so a text time column becomes a timestamp column.
     typed_times: bool = stored("typed_times", False)
@@ -102,7 +103,7 @@ class ReadOptions:
 
     def judged_columns(self) -> list[str]:
         names = (text.rpartition("=")[0] for text in self.valid)
-        return [name for name in names if name != "*"]
+        return [name for name in names if name != "*" and not self.long]
 
 
 def _delimiter(text: str) -> str:

@@ -20,6 +20,7 @@ from ewabeam_jobs.formats.containers import Container, container_of, open_text
 from ewabeam_jobs.formats.delimited.reader import SPACES, Dialect, split_line
 from ewabeam_jobs.formats.json.lines import find_shape
 from ewabeam_jobs.formats.layout import Layout
+from ewabeam_jobs.formats.long.objects import opened
 from ewabeam_jobs.formats.options import ReadOptions
 from ewabeam_jobs.formats.pieces import Form, Piece, Stretch
 from ewabeam_jobs.formats.rows import NoRows
@@ -100,6 +101,7 @@ def find_form(
     if _is_json(text):
         shape = layout.shape if layout else None
         shape = shape or find_shape(text.data.split(b"\n"), layout.input_names if layout else ())
+        shape = opened(shape, layout) if layout and options.long else shape
         return shape if shape.newline == newline else replace(shape, newline=newline)
     known = layout.dialect if layout else None
     if known and known.header_line and _starts_alike(head, newline, known):

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import chain, starmap
 
 import numpy as np
@@ -45,6 +46,7 @@ from ewabeam_jobs.formats.values import unit_of, without_unit
 from ewabeam_jobs.inference import time_format as time_survey
 from ewabeam_jobs.inference.checks import Checks
 from ewabeam_jobs.inference.labels import Sense, is_bare_identifier, label_columns, sense_of
+from ewabeam_jobs.inference.long import long_layout
 from ewabeam_jobs.inference.sampling import Sample, sample_files
 
 _FEW_KEYS = 1 << 16
@@ -77,6 +79,9 @@ def survey_sample(
     judge: bool = False,
 ) -> Layout:
     """`arrival` allows timing by arrival. `judge` refuses a sample that shows wrong options."""
+    if options.long:
+        side_by_side = partial(survey_sample, earlier=earlier, arrival=arrival, judge=judge)
+        return long_layout(sample, options, arrival, side_by_side)
     found = _Survey(sample, options, earlier)
     layout = found.with_clock(found.layout(arrival))
     if judge:

@@ -51,6 +51,9 @@ def survey_output(
         decimal="." if is_text else reading.decimal,
         **{name: getattr(plain, name) for name in OF_THE_SOURCE},
     )
+    if reading.long:  # its rows are long already, and --valid has judged each field
+        valid = tuple(f"{name}=:" for name in earlier.value if reading.valid)
+        as_written = replace(as_written, long=(), key=earlier.key, valid=valid)
     try:
         layout = survey_sample(sample, as_written, earlier)
     except UsageError as error:
@@ -80,5 +83,7 @@ def _check_recoverable(before: ReadOptions, now: ReadOptions) -> None:
         if not (set(was) <= set(is_now) if name in _EMPTYING else was == is_now):
             flag = name.replace("_", "-")
             raise Lacking(f"the output holds only what the earlier --{flag} made of the rows")
+    if (before.long or now.long) and before != now:
+        raise Lacking("the output of --long does not show what other flags would make of its input")
     if before.keep and not (now.keep and set(now.keep) <= set(before.keep)):
         raise Lacking("the output holds only the columns of the earlier --keep")

@@ -12,6 +12,7 @@ from ewabeam_jobs.formats.decoding import encoding_of, to_utf8
 from ewabeam_jobs.formats.delimited.reader import Dialect
 from ewabeam_jobs.formats.files import blaming
 from ewabeam_jobs.formats.layout import Layout
+from ewabeam_jobs.formats.long.objects import opened
 from ewabeam_jobs.formats.options import ReadOptions
 from ewabeam_jobs.formats.pieces import Form, cells_of
 from ewabeam_jobs.formats.rows import NoRows, Reject, Rows, TooFewRows, joined
@@ -145,4 +146,5 @@ class TextStream:
         layout = self._keeper.settle(lambda *_: found) if self._keeper else found
         if layout.shape and not isinstance(form, Dialect):
             form = replace(layout.shape, newline=form.newline)
+            form = opened(form, layout) if layout.options.long else form
         return layout, form

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
@@ -12,6 +12,8 @@ from ewabeam.errors import UsageError, unknown
 from ewabeam.options import Options, is_hidden
 
 MAX_AFTER = 10**9
+FIELD, VALUE = "field", "value"  # a long table's last key, and its only value
+_NEVER_IN_A_FIELD = ("ewa", "drift", "zscore", "sma")  # as count or mean could be
 
 
 class Alert(NamedTuple):
@@ -20,6 +22,7 @@ class Alert(NamedTuple):
     column: str
     low: float
     high: float
+    only: tuple[str, str] | None = None  # in a long table: the one field, and its real column
 
 
 @dataclass(frozen=True)
@@ -61,7 +64,9 @@ class WatchRules:
         for alert in self.alerts:
             name = shown(alert.column)
             if (column := columns.get(name) or loosely.get(_loose(name))) is None:
-                raise unknown("alert column", name, columns)
+                if not _is_long(options) or name.lower().startswith(f"{VALUE}_"):
+                    raise unknown("alert column", name, columns)
+                column, alert = name, alert._replace(only=_field_and_column(name, columns))
             if column in alerts:
                 raise UsageError(
                     f"two alerts watch {name!r}, and their events could not be told apart: "
@@ -75,6 +80,20 @@ class WatchRules:
             raise UsageError("expire=0 would forget every key at once; leave it out for never")
         if expire and self.silent and expire < self.silent:
             raise UsageError("expire is shorter than silent, so no key would ever be found silent")
+
+
+def _is_long(options: Options) -> bool:
+    return options.key[-1:] == (FIELD,) and options.value == (VALUE,)
+
+
+def _field_and_column(name: str, columns: Iterable[str]) -> tuple[str, str]:
+    """`temp_ewa` is `value_ewa` in the rows of the field `temp`."""
+    for column in sorted(columns, key=len, reverse=True):
+        if (stat := column.removeprefix(VALUE)) and name.lower().endswith(stat.lower()):
+            return name[: -len(stat)], column
+    if "_" in name and name.lower().rpartition("_")[2] in _NEVER_IN_A_FIELD:
+        raise UsageError(f"alert column {name!r} is not among the output's: check stats and decays")
+    return name, VALUE
 
 
 def shown(column: str) -> str:

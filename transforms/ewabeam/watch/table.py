@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ewabeam.core.arrays import Numbers, read_only, to_arrow, to_numpy
 from ewabeam.core.columns import KEY, NEVER, TIME, readings
@@ -15,7 +16,7 @@ from ewabeam.options import Options
 from ewabeam.watch import kernels
 from ewabeam.watch.events import event_batch
 from ewabeam.watch.kernels import ARRIVED, HAS_READING, HEARD, IS_SILENT, PASSED, SEEN, SINCE, TIES
-from ewabeam.watch.rules import WatchRules, shown
+from ewabeam.watch.rules import FIELD, Alert, WatchRules, shown
 
 EVER = 2**63 - 1
 # The names that the words are saved under. An alert's is "alert" and its column.
@@ -58,8 +59,8 @@ class WatchTable:
             slots[folded.late] = -1
         values = np.empty((len(alerts), len(batch)))
         for number, alert in enumerate(alerts):
-            values[number] = readings(batch, alert.column)
-        limits = np.array([alert[1:] for alert in alerts], np.float64).reshape(-1, 2)
+            values[number] = _watched(batch, alert)
+        limits = np.array([(a.low, a.high) for a in alerts], np.float64).reshape(-1, 2)
         words = np.arange(len(alerts)) + len(_WORDS)
         rules = limits, words, self.rules.after, self.rules.silent or 0
         room = np.empty((len(batch) * (2 + len(alerts)), 4), np.int64)  # few pages get used
@@ -218,6 +219,16 @@ class WatchTable:
         for name in self.options.value:
             has_reading |= np.isfinite(readings(batch, name))
         return has_reading
+
+
+def _watched(batch: pa.RecordBatch, alert: Alert) -> Numbers:
+    if alert.only is None:
+        return readings(batch, alert.column)
+    field, column = alert.only
+    fields = pc.dictionary_encode(batch.column(FIELD))
+    is_it = [str(name).casefold() == field.casefold() for name in fields.dictionary.to_pylist()]
+    chosen = np.array(is_it, np.bool_)[to_numpy(fields.indices)]
+    return np.where(chosen, readings(batch, column), np.nan)
 
 
 def _least(times: Numbers) -> int | None:

@@ -43,6 +43,7 @@ def may_come_back(output: Address, settings: "Settings") -> bool:
     taken, levels = filter_levels(settings.source.path), prefix_of(output).split("/")
     levels += taken if key_is_topic(settings) else []
     levels += ["+"] * len({name.lower() for name in settings.reading.key})
+    levels += ["+"] if settings.reading.long else []
     return overlap(taken, levels)
 
 

@@ -13,6 +13,7 @@ from ewabeam_jobs.formats.blocks import Block
 from ewabeam_jobs.formats.json import lines
 from ewabeam_jobs.formats.json.lines import Field, JsonShape
 from ewabeam_jobs.formats.layout import Layout
+from ewabeam_jobs.formats.long.objects import as_object, opened
 from ewabeam_jobs.formats.numbers import SWITCHES
 from ewabeam_jobs.formats.options import ReadOptions
 from ewabeam_jobs.formats.paths import holder_of
@@ -34,7 +35,7 @@ def survey(
     wanted = set(map(folded, options.named_columns()))
     readable, complete = [], []
     quoted = Counter[tuple[str, ...]]()  # how many more texts than numbers a field has held
-    for payload in payloads:
+    for payload in map(as_object, payloads) if options.long else payloads:
         try:
             fields = lines.parse_record(payload, bare)
         except ValueError:
@@ -69,6 +70,8 @@ def decode(
     shape = layout.shape or JsonShape(tuple(Field((name,), "text") for name in layout.input_names))
     if cells := _quick_cells(payloads, offsets, source, shape, layout.value):
         yield cells, np.arange(len(payloads))
+    elif len(payloads) <= _CAREFUL_MESSAGES and layout.options.long:
+        yield opened(shape, layout).message_cells(payloads, offsets, source)
     elif len(payloads) <= _CAREFUL_MESSAGES:
         if shape.names == list(layout.value[:1]):
             payloads = _words_as_numbers(payloads, layout.value[0])
