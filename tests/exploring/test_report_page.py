@@ -379,6 +379,13 @@ def test_a_restless_rule_says_where_it_is_cut_and_hides_no_other(browser, show):
     assert texts(browser, "#main-chart .shape-label-text") == ["more events, not drawn"]
 
 
+def test_an_angle_misses_the_short_way_round_and_its_line_breaks_at_north(browser, show):
+    show(pd.DataFrame({"x": [350, 355, 10, 15]}), "--no-time", "--angle", "x", "--beta", "0")
+    assert texts(browser, "#surprises td")[2:5] == ["10", "355", "1.8×"]
+    assert drawn(browser, "main-chart")["the last reading"] == [350, 355, None, 10, 15]
+    assert not find(browser, "#weights").is_displayed()
+
+
 def test_a_long_series_shows_its_spike_in_the_band(browser, show):
     x = np.random.default_rng(0).normal(0, 1, 200_000).round(2)
     x[123_456] = 50

@@ -35,6 +35,19 @@ const line = (name, x, y, shade, style = {}) => ({
   line: { color: color(shade), width: 2, ...style },
 });
 
+function missOf({ isAngle }, reading, average) {
+  const miss = Math.abs(reading - average);
+  return isAngle ? Math.min(miss % 360, 360 - (miss % 360)) : miss;
+}
+
+// An angle's line breaks where it passes north, and does not cross the chart.
+function brokenAtNorth({ isAngle }, trace) {
+  if (!isAngle) return trace;
+  const passes = (at) => Math.abs(trace.y[at] - trace.y[at - 1]) > 180;
+  const apart = (values) => values.flatMap((value, at) => (passes(at) ? [null, value] : [value]));
+  return { ...trace, x: apart(trace.x), y: apart(trace.y) };
+}
+
 function dots(x, y, size = y.length > 600 ? 3 : 4.5) {
   if (y.length > MOST_DOTS) return line("reading", x, y, "band", { width: 1.5 });
   const marker = { color: color("reading"), size, opacity: 0.75 };

@@ -55,7 +55,8 @@ class Decays {
       const isLeast = errors[place] === least && new Set(errors).size > 1;
       const badge = isLeast ? [make("span", { className: "least" }, "least here")] : [];
       panel.querySelector("p").replaceChildren(`error ${rounded(errors[place], 4)}`, ...badge);
-      const traces = [dots(x, readings, 3), line("average", x, averages[place], `decay${place}`, { width: 1.8 })];
+      const average = line("average", x, averages[place], `decay${place}`, { width: 1.8 });
+      const traces = [dots(x, readings, 3), brokenAtNorth(series, average)];
       return draw(panel.querySelector(".chart"), traces, { x: { tickformat: ",d" }, y, showlegend: false });
     }));
   }

@@ -45,7 +45,7 @@ function averagesLayer(scene) {
       : { width: place < report.judge ? 1 : isDense ? 1.5 : 2.2 };
     const y = broken(scene, (cell) => values[cell]);
     const trace = line(report.decays[place]?.memory ?? legend.name, x, y, legend.shade, style);
-    return { legend: { ...legend, swatch: isMean ? "dashes" : "line" }, traces: [trace] };
+    return { legend: { ...legend, swatch: isMean ? "dashes" : "line" }, traces: [brokenAtNorth(series, trace)] };
   });
 }
 

@@ -13,7 +13,7 @@ function prepare(report) {
     series.title = report.keyName ? `${series.key} · ${series.column}` : series.column;
     series.name = report.keyName && report.columns === 1 ? series.key : series.title;
     series.surprises = series.surprises.map(([time, reading, before]) =>
-      ({ series, time, reading, before, ratio: Math.abs(reading - before) / series.usualMiss }));
+      ({ series, time, reading, before, ratio: missOf(series, reading, before) / series.usualMiss }));
     series.events = (series.events ?? []).map(([kind, time, place, value]) =>
       ({ kind, time, alert: report.rules.alerts[place], value }));
   }

@@ -119,6 +119,7 @@ class Pictures:
             "head": with_averages(head[:1], head[1:]) if stride > 1 else None,
             "start": _rounded(start[:, : head.shape[1]], digits),
             "errors": _rounded(errors, 4),
+            "isAngle": self._sketches.options.is_angle(sketch.value),
             "usualMiss": float(f"{usual_miss:.4g}"),
             "surprises": shown[:, summaries.TIME :].copy(),
             "surprisesCut": len(shown) < len(kept),
