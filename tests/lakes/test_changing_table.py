@@ -15,8 +15,8 @@ from ewabeam_jobs.cli import main
 from ewabeam_jobs.connectors.delta import parts
 from ewabeam_jobs.connectors.files import sink as folder
 from ewabeam_jobs.local import attempt
-from lakes.tables import DELTA, batch, etl_to_table, table_rows, version
-from resuming.jobs import append, batch_of, bits, readings, row, rows_in
+from lakes.tables import DELTA, batch, etl_to_table, one_error, table_rows, version, write
+from resuming.jobs import append, batch_of, bits, etl, readings, row, rows_in
 from resuming.test_crashes import before_each_step, restore, snapshot
 from resuming.test_on_change import CONTINUE, REBUILD, save, some_options, wide_rows
 
@@ -123,3 +123,16 @@ def test_continue_changes_the_columns_at_once_and_merging_loses_none():
     os.mkdir("in")
     assert etl_to_table(*wet, *HALF, *REBUILD) == 0
     assert by_id(table_rows()) == by_id(rows_in("expected"))
+
+
+def test_a_table_as_the_input_is_read_again_only_while_it_has_all_its_rows(capsys):
+    write("t", ROWS[:60])
+    assert batch("t", "out", "--state", "state", "--valid", "temp=15:25") == 0
+    write("t", ROWS[60:])
+    assert etl("--valid", "temp=15:25", inputs="t") == 0
+    assert etl("--valid", "temp=10:30", *REBUILD, inputs="t") == 0
+    assert bits(rows_in()) == batch_of(ROWS, "--valid", "temp=10:30")
+    DeltaTable("t").delete("id = 'r3'")
+    assert etl(*REBUILD, inputs="t") == 1
+    assert "may no longer hold all the rows" in one_error(capsys)
+    assert len(rows_in()) == 120

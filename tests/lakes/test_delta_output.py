@@ -24,6 +24,7 @@ from resuming.jobs import (
     etl,
     lines,
     readings,
+    rejects,
     row,
     stream_stdin,
 )
@@ -178,3 +179,13 @@ def test_outputs_that_do_not_fit_are_refused(written, capsys):
         assert run() != 0
         assert cause in one_error(capsys)
     assert contents("out", "theirs", "plain") == before
+
+
+def test_an_overlapping_export_is_looked_up_in_a_backfill_s_table():
+    append("in/a.csv", SPREAD[:200])
+    flags = ("--partition-by", "month")
+    assert batch("in", "out", *DELTA, *flags, "--state", "state") == 0
+    append("in/b.csv", SPREAD[150:])
+    assert etl_to_table(*flags) == 0
+    assert bits(table_rows()) == batch_of(SPREAD)
+    assert not rejects()

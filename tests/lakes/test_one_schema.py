@@ -22,6 +22,7 @@ from resuming.jobs import (
     contents,
     etl,
     readings,
+    rejects,
     row,
     rows_in,
     stream_stdin,
@@ -112,6 +113,16 @@ def test_a_folder_of_text_keeps_its_columns_too(form):
     table = getattr(pl, "read_csv" if form == "csv" else "read_ndjson")(f"out/*.{form}")
     assert bits(table.to_dicts()) == batch_of(ROWS)
     assert "rssi" not in table.columns and table["ts"].str.len_bytes().n_unique() == 1
+
+
+def test_a_cell_that_does_not_fit_the_folder_s_type_costs_only_itself():
+    backfill()
+    rows = [r | EXTRAS for r in ROWS[60:]]
+    rows[3]["level"], rows[5]["since"], rows[7]["price"], rows[9]["level"] = "low", "?", "-", 10**6
+    assert stream_stdin(json_lines(rows), "-o", "out") == 0
+    assert bits(rows_in()) == batch_of(ROWS)
+    assert [r["line"] for r in rejects()] == [4, 6, 8, 10]
+    assert sum(r["level"] == 3 for r in rows_in()) == 118
 
 
 def test_a_column_that_cannot_be_joined_is_named(capsys):

@@ -48,6 +48,10 @@ class Sink:
         """Delivers what is committed and not delivered yet. A crash inside does no harm."""
         raise NotImplementedError
 
+    def newest_files(self, notes: Notes) -> list[str]:
+        """The files in which delivered rows can be looked up, the latest first."""
+        return []
+
     def roll_back(self, notes: Notes) -> None:
         """Takes back what was published after these notes, if it can: Flink saves them later."""
 

@@ -42,6 +42,7 @@ class Lane:
     def __init__(self, job: FlinkJob, number: int, position: Saved) -> None:
         self.notes = Notes(job.folder.state, deepcopy(position))
         self.said: deque[str] = deque(maxlen=_MESSAGES_KEPT)
+        self.ignored = job.layouts.ignored
         self._latest = NEVER
         self.ticker = Ticker(job.settings)
         self.source = open_source(

@@ -132,7 +132,7 @@ class ReadLanes(beam.DoFn, beam.RestrictionProvider):
         if state.watermark.at > NOTHING:
             estimator.set_watermark(Timestamp(micros=state.watermark.at))
         news = {"lag": source.lag, "trouble": source.trouble, "problems": list(reader.said)}
-        self._publish(lane, state, reached, news)
+        self._publish(lane, state, reached, news | {"ignored": sorted(reader.ignored)})
         # Flink passes a watermark on only between bundles, or at a checkpoint. A rest makes sure of
         # such a gap, and its shortest is a second.
         rests = not source.behind and wait >= 2 * CELL

@@ -83,6 +83,8 @@ class Supervisor:
         now, summary = self.folder.totals(), Summary(rejects_file=str(self.rejects))
         for name in COUNTS:
             setattr(summary, name, max(0, getattr(now, name) - getattr(self._before, name)))
+        lanes = self.folder.progress("lane-")
+        summary.ignored_columns = sorted({n for lane in lanes for n in lane.get("ignored", ())})
         return summary
 
     @property

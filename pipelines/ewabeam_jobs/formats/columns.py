@@ -27,6 +27,7 @@ from ewabeam_jobs.formats.texts import (
 )
 
 _NO_ROWS = np.empty(0, np.int64)
+_OF_TEXT_FILES = (pa.string(), pa.float64(), pa.int64())
 _FITS = {
     pa.bool_(): r"^(?i:true|false)$",
     pa.int64(): r"^-?([1-8]\d{18}|\d{1,18})$",
@@ -138,12 +139,26 @@ def conformed(column: pa.Array, field: pa.Field, source: str) -> tuple[pa.Array,
             lost = where(pc.not_equal(narrowed.cast(column.type, safe=False), column))
             return nulled(narrowed, lost), np.flatnonzero(lost & ~nan)
         column = nulled(column, is_blank(column)) if column.type == pa.string() else column
-        return column.cast(kind), _NO_ROWS
+        lost = _uncastable(column, kind) if column.type in _OF_TEXT_FILES else _NO_ROWS
+        if len(lost):
+            column = nulled(column, np.isin(np.arange(len(column)), lost))
+        return column.cast(kind), lost
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError):
         raise DataError(
             f"column {quoted(field.name)} holds {column.type} in {source}, "
             f"but {kind} in the other input"
         ) from None
+
+
+def _uncastable(column: pa.Array, kind: pa.DataType) -> Numbers:
+    """Found by halving, since Arrow names no row."""
+    try:
+        column.cast(kind)
+    except pa.ArrowInvalid:
+        if not (half := len(column) // 2):
+            return np.zeros(1, np.int64)
+        return np.append(_uncastable(column[:half], kind), half + _uncastable(column[half:], kind))
+    return _NO_ROWS
 
 
 def _in_unit(stamps: pa.Array, kind: pa.DataType) -> tuple[pa.Array, Numbers]:

@@ -1,9 +1,8 @@
 """Which rows a commit folds, and in what order: new ones, waiting ones and those of a refold."""
 
 from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -144,11 +143,11 @@ class Lineup:
             yield batch.append_column(ORDER, to_arrow(order))
 
     def _recalled(self, batches: Batches) -> Batches:
-        job, settings = self._job, self._job.settings
+        job = self._job
         if not self._repeats:
             return batches
         folded = SeriesTable(self._options, with_forgotten(job.store, self._options, self.undone))
-        folder = Path(str(settings.output)) if settings.sink_kind == "files" else None
-        recall = Recall(self._repeats, job.origins, folded, job.layouts.layout, self._rules, folder)
+        files = partial(job.sink.newest_files, job.store)
+        recall = Recall(self._repeats, job.origins, folded, job.layouts.layout, self._rules, files)
         self._droppers.append(recall)
         return recall.rows(batches)

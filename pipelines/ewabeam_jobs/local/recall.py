@@ -4,8 +4,7 @@ A row that it holds already is a duplicate, and one that it holds with another r
 """
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from pathlib import Path
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -22,7 +21,9 @@ from ewabeam.state.records import FORGOTTEN_UNTIL
 from ewabeam.state.store import Store
 from ewabeam_jobs.connectors.files.history import ORIGIN
 from ewabeam_jobs.connectors.sink import Undo
+from ewabeam_jobs.formats.files import open_file
 from ewabeam_jobs.formats.layout import Layout
+from ewabeam_jobs.formats.stores import blame_store
 from ewabeam_jobs.local.origins import LINE, Origins
 from ewabeam_jobs.local.repeats import Repeats
 from ewabeam_jobs.repeats.moments import fingerprints, times_of
@@ -47,7 +48,7 @@ def with_forgotten(store: Store, options: Options, undone: Undo) -> Seed:
 
 
 class Recall:
-    """`folded` is seeded with the records that the fold starts from. `folder` may hold nothing."""
+    """`folded` is seeded with the records that the fold starts from."""
 
     def __init__(
         self,
@@ -56,11 +57,11 @@ class Recall:
         folded: SeriesTable,
         layout: Layout,
         rules: StreamRules,
-        folder: Path | None,
+        newest_files: Callable[[], list[str]],
     ) -> None:
         self._repeats, self._file_of, self._folded = repeats, origins.files(), folded
         self.dropped = 0
-        self._layout, self._rules, self._folder = layout, rules, folder
+        self._layout, self._rules, self._newest_parts = layout, rules, newest_files
         known, begun = repeats.news.known, repeats.news.begun
         self._editions = [number for number in repeats.files if known[number].first_edition]
         self._suspects = [*self._editions, *begun]
@@ -125,11 +126,7 @@ class Recall:
         unmatched = [moment for (moment, _), count in written.items() if count]
         return held, np.isin(numbers, unmatched), known[numbers]
 
-    def _newest_parts(self) -> list[Path]:
-        parts = (*self._folder.glob("part-*"), *self._folder.glob("rows-*")) if self._folder else ()
-        return sorted(parts, reverse=True)
-
-    def _read(self, part: Path) -> Iterator[pa.RecordBatch]:
+    def _read(self, part: str) -> Iterator[pa.RecordBatch]:
         from pyarrow import csv, json
 
         layout = self._layout
@@ -137,9 +134,9 @@ class Recall:
         fields = [layout.schema.field(name) for name in names]
         schema = pa.schema([f.with_type(getattr(f.type, "value_type", f.type)) for f in fields])
         try:
-            if part.suffix == ".parquet":
-                batches = pq.ParquetFile(part).iter_batches(columns=schema.names)
-            elif part.suffix == ".csv":
+            if part.endswith(".parquet"):
+                batches = pq.ParquetFile(open_file(part)).iter_batches(columns=schema.names)
+            elif part.endswith(".csv"):
                 converted = csv.ConvertOptions(column_types=schema, include_columns=schema.names)
                 batches = csv.open_csv(
                     part, None, csv.ParseOptions(newlines_in_values=True), converted
@@ -149,7 +146,8 @@ class Recall:
                 batches = json.open_json(part, parse_options=parsed)
             for batch in batches:
                 yield batch.select(schema.names).cast(schema)
-        except (OSError, KeyError, pa.ArrowException):
+        except (OSError, KeyError, pa.ArrowException) as error:
+            blame_store(part, error)
             return  # its rows are not found, and so are late
 
     def _moments(self, batch: pa.RecordBatch) -> pa.Array:

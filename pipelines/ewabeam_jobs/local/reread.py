@@ -9,6 +9,7 @@ from ewabeam.state import records
 from ewabeam.state.store import Store
 from ewabeam_jobs import console
 from ewabeam_jobs.connectors.continuing import cannot_rebuild
+from ewabeam_jobs.connectors.delta.source import check_all_rows_are_there, reads_tables
 from ewabeam_jobs.connectors.files.contents import Content, stamp_of
 from ewabeam_jobs.connectors.files.names import absolute
 from ewabeam_jobs.connectors.files.sink import FolderSink
@@ -59,7 +60,11 @@ class Reread:
         origins = store.all(records.ORIGINS).values()
         if any(o.unit not in ("line", "row") or o.source == "standard input" for o in origins):
             raise Lacking("some rows came from no file")
-        self._owed = {self._holder(read) for read in store.all(records.FILES).values()}
+        read_files = store.all(records.FILES)
+        if reads_tables(self.settings) or store.all(records.TABLES):
+            check_all_rows_are_there(self.settings, store)
+            read_files = {}
+        self._owed = set(map(self._holder, read_files.values()))
         new = self.settings.options_for(self.layout)
         start_over(self.settings, store, sink, self.old, new)
         store.clear_notes(but=(*_KEPT, *_KEPT_WATCH))

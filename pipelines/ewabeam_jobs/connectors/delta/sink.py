@@ -57,6 +57,12 @@ class DeltaSink(FolderSink):
     def written(self, notes: Notes) -> list[WrittenFile]:
         return written_files(self.parts(notes))
 
+    def newest_files(self, notes: Notes) -> list[str]:
+        table = self._table
+        with using_table(table.place):
+            paths = sorted(table.live, key=lambda path: Path(path).name, reverse=True)
+        return [f"{table.place}/{path}" for path in paths]
+
     def check_takes_other_columns(self, notes: Notes) -> None:
         """It does: a column is null in the rows before it came, and in those after it went."""
 

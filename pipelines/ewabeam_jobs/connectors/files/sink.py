@@ -46,6 +46,10 @@ class FolderSink(Sink):
         """All the job's rows, each key's in the order of their folding. Or it raises Lacking."""
         return written_parts(self.parts(notes))
 
+    def newest_files(self, notes: Notes) -> list[str]:
+        folder = self.parts(notes).folder
+        return sorted(map(str, (*folder.glob("part-*"), *folder.glob("rows-*"))), reverse=True)
+
     def start_over(self, notes: Notes) -> None:
         """The notes are saved only with the commit that then replaces the output."""
         self.starts_over = True

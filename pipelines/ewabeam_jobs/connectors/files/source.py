@@ -20,6 +20,7 @@ from ewabeam_jobs.formats.delimited.reader import Dialect
 from ewabeam_jobs.formats.files import InputFile
 from ewabeam_jobs.formats.rows import NoRows, Rows
 from ewabeam_jobs.inference.forms import whole_piece
+from ewabeam_jobs.inference.sampling import Sample, sample_files
 from ewabeam_jobs.reading.clock_changes import ClockChanges
 from ewabeam_jobs.reading.pieces import Stretch
 from ewabeam_jobs.reading.reader import read_files
@@ -173,8 +174,15 @@ class FolderSource(Source):
         misfits = Misfits(
             n for n, number in found.numbers.items() if number not in self.watch.known
         )
+
+        def sample() -> Sample:
+            return sample_files([s.file for s in found.stretches], self._layouts.reading, True)
+
         try:
-            yield from map(misfits.see, self._rows(found.stretches))
+            for rows in map(misfits.see, self._rows(found.stretches)):
+                if self._layouts.gains(rows.new_fields, sample):
+                    raise self._withdraw()
+                yield rows
         except DataError:
             self._check_unmoved(found)
             if not (reasons := self._unreadable(found)):
