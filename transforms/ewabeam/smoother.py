@@ -216,7 +216,7 @@ def _keys(given: Iterable[Any], names: tuple[str, ...]) -> pa.Array:
     if isinstance(given, pa.Array | pa.ChunkedArray):
         given = given.to_pylist()
     is_one = isinstance(given, str | bytes) or not hasattr(given, "__iter__")
-    rows = [given] if is_one else list(given)
+    rows: list[Any] = [given] if is_one else list(given)
     rows = [row if isinstance(row, tuple | list) else (row,) for row in rows]
     for row in rows:
         if len(row) != len(names) or any(part is None for part in row):
