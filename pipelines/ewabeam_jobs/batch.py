@@ -10,10 +10,10 @@ from ewabeam_jobs import console
 from ewabeam_jobs.batch_events import batch_watch
 from ewabeam_jobs.connectors.events_place import with_events
 from ewabeam_jobs.connectors.files.handover import batch_state
-from ewabeam_jobs.connectors.files.names import in_source_order
 from ewabeam_jobs.connectors.files.output import Output
 from ewabeam_jobs.connectors.registry import batch_draft
 from ewabeam_jobs.formats.files import find_files
+from ewabeam_jobs.formats.names import in_source_order
 from ewabeam_jobs.inference.roles import survey
 from ewabeam_jobs.local.file_fold import FileFold
 from ewabeam_jobs.metrics.keys import ShownKeys

@@ -11,10 +11,10 @@ from ewabeam.core.keys import key_parts
 from ewabeam.decay import DECAY_OPTIONS, Decay
 from ewabeam.options import Options
 from ewabeam_jobs import console
-from ewabeam_jobs.connectors.files.names import in_source_order
 from ewabeam_jobs.connectors.files.output import Output
 from ewabeam_jobs.formats.files import InputFile, find_files
 from ewabeam_jobs.formats.layout import Layout
+from ewabeam_jobs.formats.names import in_source_order
 from ewabeam_jobs.inference.roles import survey
 from ewabeam_jobs.settings import Settings
 from ewabeam_jobs.summary import Summary

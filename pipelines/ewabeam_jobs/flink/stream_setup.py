@@ -9,10 +9,10 @@ from ewabeam.state.notes import Changes, made_otherwise
 from ewabeam.state.records import COMMIT, FLINK, FlinkStream
 from ewabeam.state.store import Store
 from ewabeam_jobs import console
-from ewabeam_jobs.connectors.files.names import absolute
 from ewabeam_jobs.connectors.layouts import TELLING_ROWS, Layouts
 from ewabeam_jobs.connectors.registry import open_source
 from ewabeam_jobs.connectors.source import SourceJob, Withdrawn
+from ewabeam_jobs.formats.names import absolute
 from ewabeam_jobs.inference.checks import Checks
 from ewabeam_jobs.settings import Settings
 from ewabeam_jobs.stopping import Stop

@@ -2,7 +2,10 @@
 
 import hashlib
 import re
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 from itertools import islice
 
 from ewabeam.errors import DataError
@@ -18,16 +21,20 @@ from ewabeam_jobs.formats.blocks import (
 )
 from ewabeam_jobs.formats.containers import Container, container_of, open_text
 from ewabeam_jobs.formats.delimited.reader import SPACES, Dialect, split_line
+from ewabeam_jobs.formats.files import InputFile
 from ewabeam_jobs.formats.json.lines import find_shape
 from ewabeam_jobs.formats.layout import Layout
 from ewabeam_jobs.formats.long.objects import opened
+from ewabeam_jobs.formats.names import source_order
 from ewabeam_jobs.formats.options import ReadOptions
 from ewabeam_jobs.formats.pieces import Form, Piece, Stretch
 from ewabeam_jobs.formats.rows import NoRows
+from ewabeam_jobs.inference.continued import continued_dialect, is_of_a_log
 from ewabeam_jobs.inference.dialect import sniff
 
 _SNIFFED_LINES = 1000
 _LEAST_LINES = 20
+_PREAMBLE_LINES = 100
 _LINE_PROTOCOL = re.compile(
     r"[A-Za-z_](\\.|[^\s,;=\\])*+(,(\\.|[^\s,=\\])++=(\\.|[^\s,\\])++)*+ "
     r'(\\.|[^\s,=\\])++=([-\d"]|[tTfF])'
@@ -56,6 +63,27 @@ def whole_piece(stretch: Stretch, options: ReadOptions, layout: Layout | None) -
     if long is not None and long < form.start.line:
         raise limits.line_too_long(file.path, long + 1)
     return Piece(file, container, form, max(form.start, start or START), end)
+
+
+def without_continued(files: Sequence[InputFile], options: ReadOptions) -> list[InputFile]:
+    """For a survey: not the parts of a rotated log that go on under an older part's header."""
+    oldest: dict[str, InputFile] = {}
+
+    @cache
+    def form_of(file: InputFile) -> Form | None:
+        return whole_piece(Stretch(file), options, None).form
+
+    def is_continued(file: InputFile) -> bool:
+        with suppress(NoRows):
+            first = oldest.setdefault(source_order(file.path)[0], file)
+            if first != file and isinstance(known := form_of(first), Dialect):
+                container = container_of(file.path, options)
+                blocks, _ = _read_head(file.path, container, options, None)
+                lines = _first_lines(blocks[0], _PREAMBLE_LINES) if blocks else []
+                return continued_dialect(lines, known) is not None
+        return False
+
+    return [file for file in files if not is_continued(file)]
 
 
 def _read_head(
@@ -109,6 +137,9 @@ def find_form(
     if known and not known.header_line:
         options = replace(options, delimiter=known.delimiter)
     lines = _first_lines(text, _SNIFFED_LINES + (options.skip_rows or 0))
+    continued = known and continued_dialect(lines[:_PREAMBLE_LINES], known)
+    if layout and continued and is_of_a_log(head.source, layout.first_source):
+        return continued
     try:
         _check_is_text(lines, head.source, encoding)
         names = [*(layout.input_names if layout else ()), *(known.names if known else ())]

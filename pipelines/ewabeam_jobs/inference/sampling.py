@@ -19,7 +19,7 @@ from ewabeam_jobs.formats.paths import holder_of
 from ewabeam_jobs.formats.pieces import Piece, Stretch, blocks_of, cells_of, tasks_of
 from ewabeam_jobs.formats.rows import Cells, NoRows
 from ewabeam_jobs.formats.texts import folded
-from ewabeam_jobs.inference.forms import whole_piece
+from ewabeam_jobs.inference.forms import whole_piece, without_continued
 
 _FILES = 8
 _PROBES = 12
@@ -39,6 +39,7 @@ class Sample:
 
 def sample_files(files: Sequence[InputFile], options: ReadOptions, every_field: bool) -> Sample:
     """With `every_field`, all files are searched for the columns that a sample would miss."""
+    files = without_continued(files, options)
     chosen = list(_chosen_pieces(files, options))
     if every_field:
         chosen += [piece for piece in _with_other_columns(files, options) if piece not in chosen]

@@ -18,7 +18,7 @@ from ewabeam.state.codec import rows_as_bytes, rows_from_bytes
 from ewabeam.state.notes import Changes
 from ewabeam.state.records import COMMIT, FILES, HANDED_OVER, HANDED_UNTIL, LAYOUT, SOURCE
 from ewabeam.state.store import Store
-from ewabeam_jobs.connectors.files.names import absolute
+from ewabeam_jobs.formats.names import absolute
 from ewabeam_jobs.repeats.moments import times_of
 from ewabeam_jobs.settings import Settings
 

@@ -20,7 +20,7 @@ from ewabeam.state.records import UNENDED, Unended
 from ewabeam.state.store import Store
 from ewabeam_jobs.connectors.files.history import ORIGIN
 from ewabeam_jobs.connectors.sink import Undo
-from ewabeam_jobs.connectors.source import FileNews, HalfRow
+from ewabeam_jobs.connectors.source import FileNews
 from ewabeam_jobs.formats.rows import Reject
 from ewabeam_jobs.local.origins import LINE, Origins
 from ewabeam_jobs.repeats.moments import fingerprints, times_of
@@ -34,7 +34,7 @@ class HalfLines:
         self, news: FileNews | None, store: Store, origins: Origins, options: Options
     ) -> None:
         self.rows = list(news.half_rows()) if news else []  # not yet taken back
-        self.keys = [self._key(half, options) for half in self.rows]
+        self.keys = [_keys(half.rows.batch, options)[0] for half in self.rows]
         self.dropped = 0
         self._news, self._store, self._origins, self._options = news, store, origins, options
         self._saved = store.get(UNENDED) or []
@@ -49,12 +49,10 @@ class HalfLines:
             row = half.rows.batch
             places = np.flatnonzero(times_of(batch) == times_of(row)[0])
             some = batch.take(to_arrow(places))
-            names, key = self._options.numeric_inputs, self._options.key
+            names, (key,) = self._options.numeric_inputs, _keys(row, self._options)
             same = fingerprints(some, names) == fingerprints(row, names)
             same &= np.isin(self._files_of(some), list(half.files))
-            same &= np.array(key_bytes(some, key).to_pylist(), object) == np.array(
-                key_bytes(row, key).to_pylist(), object
-            )
+            same &= np.array([other == key for other in _keys(some, self._options)], np.bool_)
             if same.any():
                 batch = batch.filter(to_arrow(np.arange(len(batch)) != places[same][-1]))
                 self.rows.remove(half)
@@ -95,7 +93,7 @@ class HalfLines:
                 line, start = batch[row : row + 1], row + 1
                 known = len(table)
                 slot = table.slots(line)[0]
-                key = table.keys()[slot].as_py()
+                (key,) = _keys(line, self._options)
                 is_new = len(table) > known and not self._store.seed([key])
                 before = "" if is_new else table.records[slot].tobytes().hex()
                 yield line
@@ -121,6 +119,6 @@ class HalfLines:
     def _files_of(self, batch: pa.RecordBatch) -> Numbers:
         return self._origins.files()[to_numpy(batch.column(ORIGIN), np.int32)]
 
-    @staticmethod
-    def _key(half: HalfRow, options: Options) -> bytes:
-        return bytes(key_bytes(half.rows.batch, options.key)[0].as_py())
+
+def _keys(batch: pa.RecordBatch, options: Options) -> list[bytes]:
+    return list(key_bytes(batch, options.key).cast(pa.large_binary()).to_pylist())

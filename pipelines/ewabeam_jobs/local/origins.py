@@ -10,7 +10,7 @@ from ewabeam.state.notes import Changes
 from ewabeam.state.records import ORIGINS, Origin, ReadFile
 from ewabeam.state.store import Store
 from ewabeam_jobs.connectors.files.history import ORIGIN
-from ewabeam_jobs.connectors.files.names import absolute, source_order
+from ewabeam_jobs.formats.names import absolute, source_order
 from ewabeam_jobs.formats.rows import Rows
 
 LINE = "__line__"  # int64 line, row number or offset; 0 for a row out of the history

@@ -11,11 +11,11 @@ from ewabeam_jobs import console
 from ewabeam_jobs.connectors.continuing import cannot_rebuild
 from ewabeam_jobs.connectors.delta.source import check_all_rows_are_there, reads_tables
 from ewabeam_jobs.connectors.files.contents import Content, stamp_of
-from ewabeam_jobs.connectors.files.names import absolute
 from ewabeam_jobs.connectors.files.sink import FolderSink
 from ewabeam_jobs.connectors.source import Poll
 from ewabeam_jobs.formats.files import InputFile, find_files
 from ewabeam_jobs.formats.layout import Layout
+from ewabeam_jobs.formats.names import absolute
 from ewabeam_jobs.formats.rows import Lacking
 from ewabeam_jobs.formats.texts import folded
 from ewabeam_jobs.inference.roles import survey

@@ -15,7 +15,7 @@ from ewabeam.core.columns import NEVER
 from ewabeam.core.compiling import kernel
 from ewabeam.core.ordering import time_order
 from ewabeam_jobs.connectors.files.history import ORIGIN
-from ewabeam_jobs.connectors.files.names import partition_of
+from ewabeam_jobs.formats.names import partition_of
 from ewabeam_jobs.repeats.moments import changes, times_of
 
 FOREVER = 2**63 - 1

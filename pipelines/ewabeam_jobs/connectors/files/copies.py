@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from ewabeam.errors import DataError
 from ewabeam.state.records import Digest
 from ewabeam_jobs.connectors.files.contents import HEAD_BYTES, Content, head_of
-from ewabeam_jobs.connectors.files.names import are_named_alike, is_rotation, partition_of
 from ewabeam_jobs.formats.files import InputFile
+from ewabeam_jobs.formats.names import are_named_alike, is_rotation, partition_of
 from ewabeam_jobs.formats.options import ReadOptions
 
 _LONGEST_PROBE = 1 << 18

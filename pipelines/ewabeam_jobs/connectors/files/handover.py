@@ -13,10 +13,10 @@ from ewabeam.state.store import Store, check_replaceable
 from ewabeam.watch.journal import save_watch
 from ewabeam.watch.table import WatchTable
 from ewabeam_jobs.connectors.files.contents import Content, stamp_of
-from ewabeam_jobs.connectors.files.names import absolute
 from ewabeam_jobs.connectors.layouts import layout_notes
 from ewabeam_jobs.formats.files import InputFile
 from ewabeam_jobs.formats.layout import Layout
+from ewabeam_jobs.formats.names import absolute
 from ewabeam_jobs.formats.stores import resolved
 from ewabeam_jobs.settings import Settings
 

@@ -9,8 +9,8 @@ from ewabeam.errors import DataError
 from ewabeam.state.records import Digest, ReadFile
 from ewabeam_jobs.connectors.files.contents import HEAD_BYTES, Content, Heads
 from ewabeam_jobs.connectors.files.copies import CopyRule
-from ewabeam_jobs.connectors.files.names import absolute
 from ewabeam_jobs.formats.files import InputFile
+from ewabeam_jobs.formats.names import absolute
 
 
 class Twins:

@@ -12,7 +12,10 @@ from ewabeam.errors import DataError
 from ewabeam.state.records import Digest, ReadFile, Stamp
 from ewabeam_jobs.connectors.files.contents import Content, Heads, ends_a_line, stamp_of
 from ewabeam_jobs.connectors.files.copies import CopyRule
-from ewabeam_jobs.connectors.files.names import (
+from ewabeam_jobs.connectors.files.twins import Twins
+from ewabeam_jobs.formats.blocks import Position
+from ewabeam_jobs.formats.files import InputFile, file_key, find_files
+from ewabeam_jobs.formats.names import (
     absolute,
     are_named_alike,
     is_backup,
@@ -20,9 +23,6 @@ from ewabeam_jobs.connectors.files.names import (
     partition_of,
     source_order,
 )
-from ewabeam_jobs.connectors.files.twins import Twins
-from ewabeam_jobs.formats.blocks import Position
-from ewabeam_jobs.formats.files import InputFile, file_key, find_files
 from ewabeam_jobs.formats.options import ReadOptions
 from ewabeam_jobs.reading.pieces import Stretch, text_end
 
