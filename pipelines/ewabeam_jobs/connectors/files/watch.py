@@ -318,5 +318,5 @@ class _Look:
 def _changed(path: str) -> str:
     return (
         f"{path} has changed in the part that was read before, and this job cannot tell which "
-        "of its rows are new: put it back, and give the new rows a file of their own"
+        "of its rows are new: move it away, and give only the new rows, under another name"
     )
