@@ -13,9 +13,11 @@ from ewabeam.state.store import Store
 from ewabeam.watch.journal import Journal, from_page
 from ewabeam.watch.rules import WatchRules
 from ewabeam_jobs.cli import main
+from ewabeam_jobs.local.attempt import Attempt
+from ewabeam_jobs.rules import OutOfOrder
 from resuming.jobs import COLUMNS, HEADER, append, etl, lines, row, stream_stdin
 from resuming.test_crashes import before_each_step
-from watching.plain import RULES, eventful, expected_events, plain, sent
+from watching.plain import RULES, SILENT, eventful, expected_events, plain, sent
 
 YEAR = 365 * 86400
 
@@ -95,6 +97,23 @@ def test_a_crash_at_any_step_neither_repeats_nor_loses_an_event():
         assert plain(sent()) == expected_events(rows), place
 
 
+def test_a_try_at_a_commit_that_is_dropped_leaves_no_trace(monkeypatch):
+    rows, fold, tries = eventful(300), Attempt.fold, []
+
+    def fails_once(attempt, *given):
+        fold(attempt, *given)
+        tries.append(attempt)
+        if len(tries) == 1:
+            raise OutOfOrder
+
+    append("in/a.csv", rows[:150])
+    assert etl(*RULES) == 0
+    append("in/b.csv", rows[150:])
+    monkeypatch.setattr(Attempt, "fold", fails_once)
+    assert etl(*RULES) == 0
+    assert len(tries) == 2 and plain(sent()) == expected_events(rows)
+
+
 def test_committed_events_are_not_dropped_with_their_rule(monkeypatch, capsys):
     append("in/a.csv", series("a", (0, 99)))
     Path("blocked").touch()
@@ -143,6 +162,17 @@ def test_a_forgotten_key_starts_afresh(way):
     append("in/a.csv", series("a", (101, 99)))
     assert etl("--alert", "temp=:80", *way) == 0
     assert kinds() == [("a", 0, "raised"), ("a", 101, "raised")]
+
+
+def test_a_key_that_expires_within_a_backlog_is_silent_first(monkeypatch):
+    for name in ("_POLL_BYTES", "_PIPE_BYTES"):
+        monkeypatch.setattr(f"ewabeam_jobs.connectors.stdio.source.{name}", 400_000)
+    rows = eventful(80_000)
+    flags = ["-o", "out", "--wait", "0", "--expire", "1h", "--silent", f"{SILENT}s"]
+    assert stream_stdin(HEADER + lines(rows), *flags) == 0
+    assert plain(sent()) == expected_events(rows, alerts={})
+    with Store("state") as store:
+        assert store.count() == 5
 
 
 @pytest.mark.parametrize("job", [batch, etl])

@@ -45,6 +45,8 @@ class Loop:
         self._job = job
         self._status = Status(job.store, self.totals)
         job.sink.held_up = self._status.held_up
+        if job.watcher:
+            job.watcher.sink.held_up = self._status.held_up
         self._checks: Checks | None = None
         self._note_waiting(Waiting(job.store.get(WAITING)), ClockWatch(job.store.get(CLOCKS)))
         self._progress = job.store.get(PROGRESS) or Progress()
@@ -188,15 +190,13 @@ class Loop:
         if job.layouts.settled:
             self._progress = Progress(self._progress.rows + attempt.counts.read, newest, furthest)
             commit.changes[PROGRESS] = self._progress
-        if job.watcher:
-            attempt.counts.events = job.watcher.end(attempt.waiting)
         with job.store.transaction():
             job.store.write(attempt.records.items(), None if timed else now)
             job.store.remove(attempt.dropped_keys)
             commit.save()
             forget(job.store, expired := self._silent_keys(attempt))
             if job.watcher:
-                job.watcher.save(expired)
+                attempt.counts.events = job.watcher.commit(attempt.waiting, expired)
         job.layouts.changes, job.origins.changes, self._choice = {}, {}, {}
         if attempt.counts.read:
             job.boundary.changes = {}

@@ -43,15 +43,15 @@ class Watcher:
 
     def __init__(self, settings: Settings, store: Store, layouts: Layouts, stop: Stop) -> None:
         self._settings, self._store, self._layouts = settings, store, layouts
-        self._sink, self._notes = open_event_sink(settings, stop), _notes(store)
+        self.sink, self._notes = open_event_sink(settings, stop), _notes(store)
         self._round: Round | None = None
-        self._started = time.time_ns()
+        self._live_since = time.time_ns()
         self._rows_at = self._looked_at = time.monotonic()
         self._is_live = self._is_caught_up = self._has_ended = False
 
     @property
     def table(self) -> WatchTable | None:
-        """As of the last commit. `table.current()` gives each key's alerts and last reading."""
+        """As of the last commit, except during one. `current()` gives each key's alerts."""
         return self._journal.table if self._layouts.settled else None
 
     @cached_property
@@ -59,13 +59,16 @@ class Watcher:
         return Journal(self._store, self._settings.watch, self._layouts.options)
 
     def recover(self) -> None:
-        self._sink.check(self._notes)
-        publish_events(self._sink, self._notes)
+        self.sink.check(self._notes)
+        publish_events(self.sink, self._notes)
 
     def polled(self, source: Source, has_rows: bool) -> None:
         """Rows are live if the source had no backlog before them either."""
+        self._drop_round()
         self._is_live = self._is_caught_up and source.caught_up
         self._is_caught_up, self._has_ended = source.caught_up, source.ended
+        if not source.caught_up:
+            self._live_since = time.time_ns()
         if has_rows or not source.caught_up:
             self._rows_at = time.monotonic()
 
@@ -79,46 +82,47 @@ class Watcher:
         """For each try at a commit. What the last try had seen is dropped."""
         self._drop_round()
         if self.table is not None:
-            draft = EventDraft(self._sink, self._notes, self._layouts.options)
-            self._round = Round(self.table.fork(), draft, self._layouts, self._is_live)
+            draft = EventDraft(self.sink, self._notes, self._layouts.options)
+            self._round = Round(self.table, draft, self._layouts, self._is_live)
         return self._round
 
-    def end(self, waiting: Waiting) -> int:
-        """Takes the last try for good, and looks for silence. Returns the number of events."""
+    def commit(self, waiting: Waiting, expired: list[bytes]) -> int:
+        """Takes the last try for good, and looks for silence. Returns the number of events.
+
+        It comes last in the commit's transaction.
+        """
         if (last := self._round) is None:
             return 0
         table = self._journal.table
-        seen = table.load(last.table.saved())
-        overdue = self._overdue(waiting)
-        last.send(table.silence(overdue))
+        seen, gone = table.take_touched(), table.slots(from_bytes(expired))
+        silent = self._overdue(waiting)
+        if len(gone):  # within a backlog nothing else would find them silent
+            silent = np.union1d(silent, table.not_silent(gone))
+        last.send(table.silence(silent))
         last.draft.save()
-        self._touched = np.union1d(seen, overdue)
-        return last.draft.count
-
-    def save(self, expired: list[bytes]) -> None:
-        """Inside the commit's transaction, and last."""
-        if self._round is None:
-            return
-        table = self._journal.table
-        table.forget(gone := table.slots(from_bytes(expired)))
-        self._journal.save(np.union1d(self._touched, gone))
-        if self._round.draft.count:
+        table.forget(gone)
+        self._journal.save(np.concatenate([seen, np.setdiff1d(np.append(silent, gone), seen)]))
+        if last.draft.count:
             self._store.put(EVENTS, self._notes.saved)
+        last.is_committed = True
+        return last.draft.count
 
     def publish(self) -> None:
         if self._round and self._round.draft.count:
-            publish_events(self._sink, self._notes)
+            publish_events(self.sink, self._notes)
         self._drop_round()
 
     def close(self) -> None:
         with ExitStack() as stack:
-            stack.callback(self._sink.close)
+            stack.callback(self.sink.close)
             self._drop_round()
 
     def _drop_round(self) -> None:
         last, self._round = self._round, None
         if last:
             last.draft.close()
+            if not last.is_committed:  # which is rare, so the table is simply read again
+                del self._journal
 
     def _overdue(self, waiting: Waiting | None = None) -> Numbers:
         """None in a backlog, whose partitions may be read unevenly: it is judged at its end."""
@@ -132,7 +136,7 @@ class Watcher:
             history = min(table.horizon(), now - _HISTORY)
             slots = np.union1d(table.overdue(clock=now), table.overdue(time=history))
         else:
-            heard_live = table.overdue(clock=now, heard_from=self._started)
+            heard_live = table.overdue(clock=now, heard_from=self._live_since)
             slots = np.union1d(heard_live, table.overdue(clock=now, time=table.horizon()))
         if len(slots):
             waiting = Waiting(self._store.get(WAITING)) if waiting is None else waiting
@@ -147,7 +151,7 @@ class Round:
     def __init__(
         self, table: WatchTable, draft: EventDraft, layouts: Layouts, is_live: bool
     ) -> None:
-        self.table, self.draft = table, draft
+        self.table, self.draft, self.is_committed = table, draft, False
         self._layout, self._is_live, self._lock = layouts.layout, is_live, threading.Lock()
 
     def hear(self, batch: pa.RecordBatch) -> None:

@@ -48,9 +48,10 @@ class Journal:
     def save(self, slots: Numbers) -> None:
         """Inside a commit's transaction. Once the pages hold most keys twice, it starts anew."""
         if self._is_stale or self._weight > 2 * len(self.table) + _SPARE_KEYS:
-            known = self.table.saved()
-            self.table = WatchTable(self.table.rules, self.table.options)
-            self.table.load(known)
+            if len(self.table.known()) < len(self.table):
+                known = self.table.saved()
+                self.table = WatchTable(self.table.rules, self.table.options)
+                self.table.load(known)
             self._pages = save_watch(self._store, self.table, self._pages)
             self._weight, self._is_stale = len(self.table), False
         else:

@@ -37,6 +37,7 @@ class WatchTable:
         self._index = KeyIndex()
         self._records = np.empty((0, len(self._words)), np.int64)
         self._parent: WatchTable | None = None
+        self._touched = np.zeros(0, np.bool_)
 
     def __len__(self) -> int:
         return len(self._index)
@@ -54,7 +55,7 @@ class WatchTable:
         With `replay`, rows that were seen before may be among them.
         """
         batch, alerts = folded.batch, self.rules.alerts
-        slots, times = self.slots(key_bytes(batch, self.options.key)), self._times(batch)
+        slots, times = self._touch(batch), self._times(batch)
         if folded.late is not None:
             slots[folded.late] = -1
         values = np.empty((len(alerts), len(batch)))
@@ -77,7 +78,7 @@ class WatchTable:
 
     def hear(self, batch: pa.RecordBatch, arrivals: Numbers) -> None:
         """Notes when these rows came, by the clock that `overdue` is then asked about."""
-        slots = self.slots(key_bytes(batch, self.options.key))
+        slots = self._touch(batch)
         given = self._times(batch), self._has_reading(batch), read_only(arrivals)
         kernels.hear_rows(slots, *given, self._records)
 
@@ -167,6 +168,12 @@ class WatchTable:
             fork._word(name)
         return fork
 
+    def take_touched(self) -> Numbers:
+        """The slots of the keys that had rows since the last call. A replay may then begin anew."""
+        slots = np.flatnonzero(self._touched)
+        self._touched[slots], self._records[slots, PASSED] = False, 0
+        return slots
+
     def saved(self, slots: Numbers | None = None) -> pa.RecordBatch:
         """These keys, or all that are known, in a form that any later rules can `load`."""
         slots = self.known() if slots is None else slots
@@ -194,12 +201,17 @@ class WatchTable:
             grown = np.empty((max(len(self), 2 * before), len(self._words)), np.int64)
             grown[:before] = self._records[:before]
             self._records = grown
+            self._touched = np.pad(self._touched, (0, len(grown) - len(self._touched)))
         if len(self) > before and self._parent is not None:
             theirs = self._parent.slots(self.keys()[before:])
             self._records[before : len(self)] = self._parent.records[theirs]
-            self._records[before : len(self), PASSED] = 0
         elif len(self) > before:
             self.forget(np.arange(before, len(self)))
+        return slots
+
+    def _touch(self, batch: pa.RecordBatch) -> Numbers:
+        slots = self.slots(key_bytes(batch, self.options.key))
+        self._touched[slots] = True
         return slots
 
     def _word(self, name: str) -> int:
