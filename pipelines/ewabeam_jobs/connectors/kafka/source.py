@@ -85,10 +85,11 @@ class KafkaSource(MessageSource):
         holds = any(partition.held for partition in partitions)
         is_full = self._consumer.fetch(0 if holds else timeout, lambda: bool(self._backlogs()))
         has_news = any(p.held or p.refusal or p.fetched != p.released for p in partitions)
-        if not (has_news or time.monotonic() >= self._next_look):
+        is_due = has_news or time.monotonic() >= self._next_look
+        if not is_due or (self._broker.trouble and not self._look()):
             self._note_progress()
             return []
-        if not self._broker.trouble and (self.partitions > 1 or not has_news or abreast.awaited()):
+        if self.partitions > 1 or not has_news or abreast.awaited():
             abreast.ask()
             if abreast.awaited() and not is_full:
                 self._consumer.fetch(timeout, lambda: bool(abreast.awaited()))
@@ -110,9 +111,11 @@ class KafkaSource(MessageSource):
     def _note_progress(self) -> None:
         """A busy topic is caught up if what is left was written in the last second."""
         partitions, recent = self._partitions, time.time() * 1000 - 1000
-        behind = list(partitions) if self._broker.trouble else self._backlogs()
+        is_lost = self._broker.trouble is not None
+        behind = [n for n in self._backlogs() if partitions[n].behind or not is_lost]
         self.caught_up = all(partitions[number].written > recent for number in behind)
-        self.behind = () if self.caught_up else behind
+        # Lanes find the cluster again one by one, and the first must not run ahead of the rest.
+        self.behind = list(partitions) if is_lost else () if self.caught_up else behind
         self.lag = sum(partition.lag for partition in partitions.values())
         self._note_trouble()
 
@@ -215,7 +218,7 @@ class KafkaSource(MessageSource):
     def _way_on(self, number: int, partition: Partition, low: int, high: int) -> int:
         offset, where = partition.fetched.offset, f"{self._address}, partition {number}"
         cut = _CUT_AT.search(str(partition.refusal))
-        if offset < low:
+        if 0 <= offset < low:
             self._list_gap(number, offset, low, "were deleted by the broker")
         elif cut and int(cut[1]) >= 0:
             console.say(
