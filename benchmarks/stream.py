@@ -1,9 +1,9 @@
 """Benchmarks of `stream` and `etl`. Each prints its figures as Markdown.
 
-python benchmarks/stream.py [rate latency idle files backlog memory] [--scale 0.1] [--minutes 20]
+python benchmarks/stream.py [rate kafka_rate latency idle files backlog memory] [--scale 0.1]
 
-`rate`, `latency` and `memory` need the Kafka broker of .ci/install-servers. `rate` installs
-Bytewax and Quix Streams into .cache/stream-peers.
+The first three and `memory` need the Kafka broker of .ci/install-servers. `rate` installs Bytewax
+and Quix Streams into .cache/stream-peers.
 """
 
 import argparse
@@ -17,6 +17,7 @@ import tempfile
 import threading
 import time
 from contextlib import chdir, closing
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -94,35 +95,81 @@ def produce(kafka, topic, per_second, seconds, first=0):
         due = min(total, round((time.monotonic() - started) * per_second))
         for number in range(first + sent, first + due):
             fields = time.monotonic_ns(), START_MILLIS + number, number * 7919 % KEYS, number % 97
-            producer.produce(topic, b'{"id":%d,"ts":%d,"sensor":"s%d","temp":%d.5}' % fields)
+            message = b'{"id":%d,"ts":%d,"sensor":"s%d","temp":%d.5}' % fields
+            producer.produce(topic, message, b"%d" % fields[2])
         sent = due
         producer.poll(0)
         time.sleep(0.002)
     assert producer.flush(60) == 0
 
 
-def latency(args):
-    per_second, seconds = 10_000, max(5, 30 * args.scale)
+def versions(args):
+    """This ewabeam's Python, and that of --against."""
+    return {"": sys.executable} | ({" (the other)": args.against} if args.against else {})
+
+
+def kafka_rate(args):
+    """With the job's own CPU seconds, which a busy machine changes less than its rate."""
+    frame = readings(round(2_000_000 * args.scale), KEYS)
     with Kafka(Path.cwd() / "kafka") as kafka:
-        for sink in ("standard output", "Kafka"):
-            source, target = kafka.topic(), kafka.topic()
-            output = ["-o", kafka.url(target)] if sink == "Kafka" else PRINTED
-            command = ewabeam("stream", kafka.url(source), *output, "--wait", 0, "--state", target)
-            with running(command, stdout=PIPE) as process:
-                results = results_of(kafka, target) if sink == "Kafka" else process.stdout
-                # The first round waits for the job to start and the broker to warm up.
-                for first, length in ((0, 5), (5 * per_second, seconds)):
-                    sending = (kafka, source, per_second, length, first)
-                    (sender := threading.Thread(target=produce, args=sending)).start()
-                    delays = [
-                        time.monotonic_ns() - int(line[6 : line.index(b",")])
-                        for _, line in zip(range(round(per_second * length)), results, strict=False)
-                    ]
-                    sender.join()
-                results.close()
-            assert len(delays) == round(per_second * seconds)
-            median, p99 = np.percentile(delays, [50, 99]) / 1e6
-            print(f"- Kafka to {sink} at 10,000 a second: median {median:.0f} ms, p99 {p99:.0f} ms")
+        for partitions, sink in ((1, "standard output"), (4, "standard output"), (1, "Kafka")):
+            source, runs = kafka.topic(partitions), {name: [] for name in versions(args)}
+            kafka.send(source, as_messages(frame), frame["sensor"].to_list())
+            for name, python in list(versions(args).items()) * args.repeats:
+                target, before = kafka.topic(), os.times()
+                output = ["-o", kafka.url(target)] if sink == "Kafka" else PRINTED
+                words = ewabeam(
+                    "stream", kafka.url(source), *output, "--wait", 0, "--state", "state"
+                )
+                command = [python, *words[1:]]
+                if sink == "Kafka":
+                    seconds = drain_to_kafka(command, len(frame), results_of(kafka, target))
+                else:
+                    seconds = drain(command, frame)
+                runs[name].append((seconds, sum(os.times()[2:4]) - sum(before[2:4])))
+            for name, times in runs.items():
+                seconds, cpu = np.min(times, axis=0)
+                figures = f"{len(frame) / seconds:,.0f} a second, {cpu:.1f} CPU s"
+                print(f"- {len(frame):,} from {partitions} partitions to {sink}{name}: {figures}")
+
+
+def drain_to_kafka(command, count, results):
+    shutil.rmtree("state", ignore_errors=True)
+    started = time.monotonic()
+    with running(command), closing(results):
+        assert sum(1 for _ in islice(results, count)) == count
+        return time.monotonic() - started
+
+
+def latency(args):
+    seconds = max(5, 30 * args.scale)
+    with Kafka(Path.cwd() / "kafka") as kafka:
+        for partitions, sink in ((1, "standard output"), (4, "standard output"), (1, "Kafka")):
+            for name, python in versions(args).items():
+                found = delays(kafka, python, kafka.topic(partitions), sink, seconds)
+                figures = "median {:.0f} ms, p99 {:.0f} ms".format(*np.percentile(found, [50, 99]))
+                print(f"- {partitions} partitions to {sink} at 10,000 a second{name}: {figures}")
+
+
+def delays(kafka, python, source, sink, seconds, per_second=10_000):
+    """In milliseconds."""
+    target = kafka.topic()
+    output = ["-o", kafka.url(target)] if sink == "Kafka" else PRINTED
+    command = ewabeam("stream", kafka.url(source), *output, "--wait", 0, "--state", target)
+    with running([python, *command[1:]], stdout=PIPE) as process:
+        results = results_of(kafka, target) if sink == "Kafka" else process.stdout
+        # The first round waits for the job to start and the broker to warm up.
+        for first, length in ((0, 5), (5 * per_second, seconds)):
+            sending = (kafka, source, per_second, length, first)
+            (sender := threading.Thread(target=produce, args=sending)).start()
+            found = [
+                (time.monotonic_ns() - int(line[6 : line.index(b",")])) / 1e6
+                for line in islice(results, round(per_second * length))
+            ]
+            sender.join()
+        results.close()
+    assert len(found) == round(per_second * seconds)
+    return found
 
 
 def results_of(kafka, topic):
@@ -223,12 +270,13 @@ def memory(args):
 
 
 def main():
-    known = {run.__name__: run for run in (rate, latency, idle, files, backlog, memory)}
+    known = {run.__name__: run for run in (rate, kafka_rate, latency, idle, files, backlog, memory)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(known))
     parser.add_argument("--scale", type=float, default=1.0, help="the share of the full sizes")
     parser.add_argument("--repeats", type=int, default=2, help="the best of these runs counts")
     parser.add_argument("--minutes", type=float, default=20.0, help="the length of the memory run")
+    parser.add_argument("--against", help="another ewabeam's Python, for kafka_rate and latency")
     args = parser.parse_args()
     sys.stdout.reconfigure(line_buffering=True)
     for name in args.names:
