@@ -294,3 +294,18 @@ def test_a_batch_job_on_a_cluster_shows_its_keys(prism):
     cluster = ["--runner", "PrismRunner", "--", *prism.beam_args]
     assert main(["batch", "in", *COLUMNS, "-o", "out", *FILE, *cluster]) == 0
     assert Metrics().by("sensor", "average", column="temp_ewa") == averages(ROWS)
+
+
+def test_a_stream_on_flink_shows_its_counts_and_checkpoints(flink):
+    append("in/a.csv", [*ROWS, row(900, 400, "s0", "bad")])
+    port, started = free_port(), time.time()
+    cluster = ["--runner", "flink", "--", *flink.beam_args, "--checkpointing_interval=1000"]
+    with streaming("in", "--metrics", str(port), "--wait", "1s", *cluster) as stream:
+        stream.until(lambda: scrape(port)["rows_written_total"] == len(ROWS) + 1, seconds=240)
+        stream.until(lambda: scrape(port)["last_commit_timestamp_seconds"])
+        stream.until(lambda: scrape(port)["rows_rejected_total"] == 1)
+        found = scrape(port)
+        stream.stop()
+    assert (found["rows_read_total"], found["source_up"], found["keys"]) == (len(ROWS) + 1, 1, None)
+    assert started < found["last_commit_timestamp_seconds"] < time.time()
+    assert "the metrics have no keys" in stream.log
