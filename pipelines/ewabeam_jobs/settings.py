@@ -206,6 +206,12 @@ class Settings:
             raise UsageError("--sink-option is for a Kafka or MQTT output")
         if self.start_at != "earliest" and not (source and source.scheme == "kafka"):
             raise UsageError("--from is for a Kafka source")
+        is_keyed = self.reading.key or self.reading.key_from_message or self.reading.no_key
+        if source and set("+#") & set(source.path) and self.reading.long and not is_keyed:
+            raise UsageError(
+                f"--long would mix the devices under {source.path}: give --key-from-message "
+                "or --key, or --no-key to average them as one"
+            )
         if source and self.reading.key_from_file:
             raise UsageError("--key-from-file needs files; for messages use --key-from-message")
         if self.expire == 0:

@@ -245,6 +245,9 @@ def test_several_series_still_need_a_key(capsys):
     Path("in/a.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     assert main(["batch", "in", "-o", "out", "--long"]) == 2
     assert "--key room" in capsys.readouterr().err
+    assert main(["batch", "in", "-o", "out", "--long", "--key", "room"]) == 0
+    assert main(["stream", "mqtt://127.0.0.1:1/home/+", "--long", "--state", "state"]) == 2
+    assert "give --key-from-message" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("form", ["parquet", "csv"])

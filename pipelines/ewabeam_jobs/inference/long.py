@@ -87,4 +87,5 @@ def _lengthened(wide: Layout, options: ReadOptions) -> Layout:
         key=(*wide.key, FIELD),
         value=(VALUE,),
         fields=wide.value,
+        sole_labels=(),
     )

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from itertools import chain, starmap
 
 import numpy as np
@@ -80,7 +79,14 @@ def survey_sample(
 ) -> Layout:
     """`arrival` allows timing by arrival. `judge` refuses a sample that shows wrong options."""
     if options.long:
-        side_by_side = partial(survey_sample, earlier=earlier, arrival=arrival, judge=judge)
+
+        def side_by_side(sample: Sample, options: ReadOptions) -> Layout:
+            """Only here can other columns show a missing key, since --long leaves them out."""
+            wide = survey_sample(sample, options, earlier, arrival, judge)
+            if not (wide.key or wide.arrival):
+                _checks_of(sample, wide).refuse_several_series()
+            return wide
+
         return long_layout(sample, options, arrival, side_by_side)
     found = _Survey(sample, options, earlier)
     layout = found.with_clock(found.layout(arrival))
