@@ -11,6 +11,7 @@ from ewabeam.core.arrays import Numbers, to_numpy
 from ewabeam.core.columns import NEVER, TIME
 from ewabeam.state.notes import Notes, Saved
 from ewabeam.state.records import FlinkStream
+from ewabeam.state.store import Store
 from ewabeam_jobs import console
 from ewabeam_jobs.connectors.layouts import Layouts
 from ewabeam_jobs.connectors.registry import open_source
@@ -19,6 +20,7 @@ from ewabeam_jobs.flink.checkpoints import LaneState
 from ewabeam_jobs.flink.stream_folder import StreamFolder
 from ewabeam_jobs.flink.ticks import Ticker
 from ewabeam_jobs.formats.rows import Reject, Rows
+from ewabeam_jobs.repeats.boundary import Boundary
 from ewabeam_jobs.settings import Settings
 
 _POLL_SECONDS = 0.02
@@ -44,6 +46,8 @@ class Lane:
         self.said: deque[str] = deque(maxlen=_MESSAGES_KEPT)
         self.ignored = job.layouts.ignored
         self._latest = NEVER
+        with Store(job.folder.state, on_flink=True) as store:
+            self.boundary = Boundary(store, job.settings)
         self.ticker = Ticker(job.settings)
         self.source = open_source(
             SourceJob(job.settings, self.notes, job.layouts, self._is_new, number, job.stream.lanes)
@@ -56,6 +60,7 @@ class Lane:
             polled = self.source.poll(_POLL_SECONDS)
             try:
                 found = list(polled.read())
+                state.skipped += polled.files.copied_rows() if polled.files else 0
             except Withdrawn:
                 return [], []
             self.notes.update(polled.position)

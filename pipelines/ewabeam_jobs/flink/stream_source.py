@@ -22,6 +22,7 @@ from ewabeam_jobs.flink.checkpoints import LaneState, encoded, lane_state
 from ewabeam_jobs.flink.lanes import FlinkJob, lane_at
 from ewabeam_jobs.flink.watermark import CELL, NOTHING, Watermark
 from ewabeam_jobs.formats.rows import Rows
+from ewabeam_jobs.repeats.boundary import REASON
 from ewabeam_jobs.rules import StreamRules, has_clock
 
 REJECTS = "rejects"
@@ -109,7 +110,9 @@ class ReadLanes(beam.DoFn, beam.RestrictionProvider):
         for rows in found:
             rules.read(rows)
             partition = source.partition_of(rows)
-            admitted = rules.admit(self._marked(rows, partition, state), job.layouts.layout)
+            batch, layout = self._marked(rows, partition, state), job.layouts.layout
+            late = reader.boundary.late(batch, layout.key)
+            admitted = rules.admit(rules.without_late(batch, layout, late, REASON), layout)
             batches.append(self._stamped(admitted))
             if len(admitted):
                 state.watermark.see(partition, int(stamps(batches[-1]).max()))

@@ -21,11 +21,11 @@ from ewabeam_jobs.connectors.sink import Draft, Undo
 from ewabeam_jobs.connectors.source import Poll
 from ewabeam_jobs.formats.rows import Rows
 from ewabeam_jobs.inference.checks import Checks
-from ewabeam_jobs.local.boundary import REASON
 from ewabeam_jobs.local.job import StreamJob
 from ewabeam_jobs.local.lineup import Lineup
 from ewabeam_jobs.local.repeats import Repeats
 from ewabeam_jobs.local.waiting import Waiting
+from ewabeam_jobs.repeats.boundary import REASON
 from ewabeam_jobs.repeats.moments import whole_times
 from ewabeam_jobs.rules import OutOfOrder, StreamRules
 

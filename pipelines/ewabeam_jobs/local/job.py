@@ -7,10 +7,10 @@ from pathlib import Path
 from ewabeam.state.store import Store
 from ewabeam_jobs.connectors.layouts import Layouts
 from ewabeam_jobs.connectors.sink import Sink
-from ewabeam_jobs.local.boundary import Boundary
 from ewabeam_jobs.local.origins import Origins
 from ewabeam_jobs.local.reread import Reread
 from ewabeam_jobs.local.watcher import Watcher
+from ewabeam_jobs.repeats.boundary import Boundary
 from ewabeam_jobs.settings import Settings
 from ewabeam_jobs.stopping import Stop
 

@@ -106,7 +106,7 @@ class FolderSource(Source):
         else:
             self._name([] if self._once else [text for _, text in self.watch.problems.values()])
         waits = [*self.watch.problems, *found.unfinished]
-        self.trouble = f"{waits[0]} cannot be read yet" if waits else None
+        self.trouble = f"{waits[0]} cannot be read to its end" if waits else None
         for path in found.unfinished if self._once else ():
             console.note(f"{path} is not whole yet, and waits for a later run")
         # An idle watch over many files must not keep a core busy.

@@ -225,12 +225,12 @@ class _Look:
 
     def _begin(self, content: Content, stamp: Stamp) -> bool:
         path = absolute(content.file.path)
-        new = ReadFile(path, Digest(), stamp)
+        new, rested = ReadFile(path, Digest(), stamp), self._has_rested(stamp)
         if replaced := self._replaced_by(path):
-            old, digest = self._watch.known[replaced], self._readable(content, stamp, Digest())
+            old, digest = self._watch.known[replaced], self._readable(content, rested, Digest())
             stretch = Stretch(content.file, None, digest.length)
             # While it is shorter, it may be on its way to being written out again.
-            is_partial = digest.length < old.digest.length and not self._has_rested(stamp)
+            is_partial = digest.length < old.digest.length and not rested
             if not digest.length:
                 return True
             if self._judge.lacks_header(stretch):
@@ -262,13 +262,18 @@ class _Look:
 
     def _take(self, content: Content, stamp: Stamp, before: ReadFile, number: int = 0) -> bool:
         file, found, start = content.file, self._found, before.digest
-        end = self._readable(content, stamp, start)
+        # Where half a line could not be taken back, a log's last line waits until it is rotated.
+        is_log = start.length and before.path == absolute(file.path) and content.container.is_plain
+        rested = self._has_rested(stamp) and not (is_log and not self._judge.merges)
+        end = self._readable(content, rested, start)
         if not (number or end.length):
             return True
         if not number:
             number, self._next_number = self._next_number, self._next_number + 1
         is_table = content.container.is_table
-        whole = self._has_rested(stamp) or (content.container.is_plain and end.length == file.size)
+        whole = rested or (content.container.is_plain and end.length == file.size)
+        if not whole and self._has_rested(stamp):
+            found.unfinished.append(file.path)
         read = before._replace(
             path=absolute(file.path), digest=end, stamp=stamp, whole=whole or is_table, present=True
         )
@@ -300,9 +305,8 @@ class _Look:
             return position
         return line
 
-    def _readable(self, content: Content, stamp: Stamp, start: Digest) -> Digest:
+    def _readable(self, content: Content, rested: bool, start: Digest) -> Digest:
         """The content as far as it is whole, or all of it once the file has rested."""
-        rested = self._has_rested(stamp)
         if content.container.is_table:
             content.check_footer(rested)
         elif not rested and content.container.is_plain:

@@ -61,6 +61,8 @@ class Boundary:
 
 def _is_other_source(store: Store, settings: Settings) -> bool:
     layout = store.get(LAYOUT)
+    if settings.runner != "local":  # its checkpoints hold all but the averages that seeded it
+        return settings.source is not None
     if store.get(SOURCE) or not layout:
         return True
     if layout.medium != _MEDIA.get(settings.source_kind, "messages"):
