@@ -10,10 +10,11 @@ import ewabeam
 import ewabeam_jobs
 import file_jobs
 import library_calls
+import rebuild
 import sensor_stats
 from measure import print_header
 
-CASES = file_jobs.CASES | library_calls.CASES | sensor_stats.CASES
+CASES = file_jobs.CASES | library_calls.CASES | sensor_stats.CASES | rebuild.CASES
 SCRIPTS = ("stream", "alerts", "scrape", "flink", "delta")  # these print their own tables
 
 

@@ -19,6 +19,7 @@ from ewabeam.state.notes import Notes
 from ewabeam.state.records import FLINK, ID
 from ewabeam.state.store import Store
 from ewabeam_jobs import console
+from ewabeam_jobs.connectors.continuing import carry_state
 from ewabeam_jobs.connectors.layouts import Layouts
 from ewabeam_jobs.connectors.places import with_places
 from ewabeam_jobs.connectors.registry import open_sink
@@ -70,14 +71,15 @@ def run(settings: Settings, stop: Stop) -> Summary:
         store = stack.enter_context(Store(folder.state, write=True, on_flink=True))
         state_id = str(store.get(ID))
         name = f"ewabeam-stream-{state_id}"
-        stream, layouts = saved_stream(settings, store), Layouts(store, settings)
+        sink = stack.enter_context(closing(open_sink(settings, stop)))
+        stream = saved_stream(settings, store)
+        layouts = Layouts(store, settings, partial(carry_state, store, sink))
         if stream.buckets:
             layouts.keep_earlier()
         stop_abandoned(stream.master, name, folder)
         cluster = stack.enter_context(launch(settings.runner, settings.beam_flags))
         start, partitions = first_look(settings, store, layouts, stop)
-        with closing(open_sink(settings, stop)) as sink:
-            sink.check(store)
+        sink.check(store)
         if settings.expire and layouts.layout.time_is_counter:
             raise UsageError("--expire needs real times: say what they count with --time-unit")
         prepare_events(settings, store, stream, stop)
@@ -134,7 +136,8 @@ def build(pipeline: beam.Pipeline, job: FlinkJob) -> None:
 def _fold(rows: beam.PCollection, job: FlinkJob) -> tuple[Any, list[Any]]:
     """Rules add no step that has state, so they may come and go from savepoint to savepoint."""
     make = partial(WatchBuckets, watch) if (watch := stream_watch(job)) else FoldBuckets
-    fold = make(job.layouts.options, job.folder.seed, CELL)
+    # The job has checked its options, and an idle bucket may be more than one change behind.
+    fold = make(job.layouts.options, job.folder.seed, CELL, continues=True)
     folded = rows | "Fold" >> beam.ParDo(fold).with_output_types(Folded)
     if not watch:
         return folded, []
@@ -155,6 +158,7 @@ def _check(settings: Settings, beam_flags: dict[str, Any]) -> None:
         "MQTT": settings.source_kind == "mqtt",
         "standard output": settings.sink_kind == "stdio",
         "--format delta": settings.format == "delta",
+        "--on-change rebuild": settings.on_change == "rebuild",
         "--late refold": settings.late == "refold",
     }
     for what in (what for what, used in refused.items() if used):

@@ -16,6 +16,7 @@ from ewabeam.state.records import CLOCKS, DUPLICATES, FORGOTTEN_UNTIL, PROGRESS,
 from ewabeam_jobs import console
 from ewabeam_jobs.clocks import ClockWatch, two_latest
 from ewabeam_jobs.connectors.commit import drop_uncommitted, forget
+from ewabeam_jobs.connectors.files.history import sweep_history, trim_history
 from ewabeam_jobs.connectors.layouts import TELLING_ROWS
 from ewabeam_jobs.connectors.places import check_output_is_there, noted_output
 from ewabeam_jobs.connectors.source import Poll, Source, Withdrawn
@@ -195,6 +196,8 @@ class Loop:
             job.store.remove(attempt.dropped_keys)
             commit.save()
             forget(job.store, expired := self._silent_keys(attempt))
+            if expired:
+                trim_history(job.store, self._expiry())
             if job.watcher:
                 attempt.counts.events = job.watcher.commit(attempt.waiting, expired)
         job.layouts.changes, job.origins.changes, self._choice = {}, {}, {}
@@ -217,15 +220,21 @@ class Loop:
             return []
         if job.layouts.layout.time_is_counter:
             raise UsageError("--expire needs real times: say what they count with --time-unit")
-        newest, furthest = self._progress.newest, self._progress.furthest
-        if furthest - newest <= job.settings.expire // 4:  # a longer jump may be a wrong time
-            newest = furthest
-        silent = job.store.silent_keys(max(NEVER, newest - job.settings.expire))
+        silent = job.store.silent_keys(self._expiry())
         waiting = attempt.waiting.keys(job.layouts.options.key) if silent else set()
         return [key for key in silent if key not in waiting]
+
+    def _expiry(self) -> int:
+        expire = self._job.settings.expire or 0
+        newest, furthest = self._progress.newest, self._progress.furthest
+        if furthest - newest <= expire // 4:  # a longer jump may be a wrong time
+            newest = furthest
+        return max(NEVER, newest - expire)
 
     def _publish(self) -> None:
         job = self._job
         if job.watcher:
             job.watcher.publish()
         self.totals.add_refused(publish(job.settings, job.store, job.sink))
+        if job.settings.expire:
+            sweep_history(job.store)

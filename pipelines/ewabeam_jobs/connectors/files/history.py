@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import replace
+from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
@@ -36,6 +37,17 @@ def end_history(notes: Notes) -> Changes:
         return {}
     ended = replace(noted, last=replace(noted.last, latest=None), has_history=False)
     return notes.without(PARTS) | notes.without(FORGOTTEN) | {FOLDER: ended}
+
+
+def trim_history(notes: Notes, before: int) -> None:
+    """Gives up the oldest parts that end `before` a time, and the marks that only they need."""
+    parts = sorted(notes.all(PARTS).values(), key=lambda part: part.number)
+    old = list(takewhile(lambda part: (part.latest or NEVER) < before, parts[:-1]))
+    if old:
+        first = min(part.commit for part in parts[len(old) :])
+        marks = notes.all(FORGOTTEN)
+        notes.update({PARTS[part.number]: None for part in old})
+        notes.update({FORGOTTEN[key]: None for key, commit in marks.items() if commit < first})
 
 
 def sweep_history(notes: Notes) -> None:
