@@ -125,6 +125,34 @@ def test_a_cell_that_does_not_fit_the_folder_s_type_costs_only_itself():
     assert sum(r["level"] == 3 for r in rows_in()) == 118
 
 
+@pytest.mark.parametrize("later", ["text", "seconds"])
+def test_later_times_count_what_the_folder_s_count(later):
+    in_ms = [r | {"ts": (EPOCH + number) * 1000} for number, r in enumerate(ROWS)]
+    pq.write_table(pa.Table.from_pylist(in_ms[:60]), "history.parquet")
+    assert batch("history.parquet", "out", "--state", "state") == 0
+    rows = ROWS if later == "text" else [r | {"ts": r["ts"] // 1000} for r in in_ms]
+    for some, flags in (rows[60:80], []), (rows[80:100], ["--keep", "id"]):
+        assert stream_stdin(json_lines(some), "-o", "out", *flags) == 0
+    flags = ["--keep", "id", "--halflife", "1m"]
+    assert stream_stdin(json_lines(rows[100:]), "-o", "out", *flags, "--on-change=rebuild") == 0
+    assert sorted(r["ts"] for r in rows_in()) == [r["ts"] for r in in_ms]
+    assert bits(rows_in()) == batch_of(ROWS, *flags)
+
+
+def test_json_fills_a_folder_s_objects_and_lists():
+    nested = {"m": {"level": 3, "at": {"site": "north"}, "bins": [1, 2]}, "tags": ["a"]}
+    pq.write_table(pa.Table.from_pylist([r | nested for r in ROWS[:60]]), "history.parquet")
+    assert batch("history.parquet", "out", "--state", "state") == 0
+    rows = [r | nested for r in ROWS[60:110]] + ROWS[110:]
+    rows[0]["tags"], rows[1]["m"] = "none", {"level": 2.5}
+    assert stream_stdin(json_lines(rows), "-o", "out", "--summary", "summary.json") == 0
+    assert bits(pl.read_parquet("out/*.parquet").to_dicts()) == batch_of(ROWS)
+    for name, cell in nested.items():
+        cells = [r[name] for r in rows_in()]
+        assert (cells.count(cell), cells.count(None)) == (109, 11)
+    assert ([r["line"] for r in rejects()], summary()["ignored_columns"]) == ([1, 2], [])
+
+
 def test_a_column_that_cannot_be_joined_is_named(capsys):
     backfill()
     before = contents("out")

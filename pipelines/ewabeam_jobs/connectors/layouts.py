@@ -15,7 +15,7 @@ from ewabeam_jobs import console
 from ewabeam_jobs.formats.layout import Layout
 from ewabeam_jobs.formats.options import ReadOptions
 from ewabeam_jobs.formats.rows import NoRows, TooFewRows
-from ewabeam_jobs.formats.schemas import fitted, widened
+from ewabeam_jobs.formats.schemas import fitted, names_in_schema, widened
 from ewabeam_jobs.formats.stores import names_in
 from ewabeam_jobs.formats.texts import folded, listed
 from ewabeam_jobs.inference.sampling import Sample
@@ -99,6 +99,9 @@ class Layouts:
         if len(self.ignored) >= _MOST_IGNORED or not (new := set(names) - self.ignored):
             return False
         before, settings = self.layout, self._settings
+        known = names_in_schema(before.schema)
+        if not (new := {name for name in new if folded(name) not in known}):
+            return False
         can_grow = settings.sink_kind == "files" and settings.runner == "local"
         if can_grow and (settings.format == "delta" or not self._output_has_rows()):
             taken = {folded(field.name) for field in stat_fields(self.options)}
@@ -153,7 +156,7 @@ class Layouts:
         return any(name[0] not in "._" for name in names_in(place))
 
     def _ignore(self, names: Iterable[str]) -> None:
-        known = set(map(folded, self.layout.schema.names))
+        known = names_in_schema(self.layout.schema)
         if lacking := sorted(n for n in names if folded(n) not in known)[:_MOST_IGNORED]:
             self.ignored.update(lacking)
             shown = listed(lacking)

@@ -13,6 +13,7 @@ from ewabeam.durations import UNIT_NANOS
 from ewabeam.errors import DataError, UsageError, unknown
 from ewabeam.options import is_hidden
 from ewabeam_jobs.formats.files import folder_columns
+from ewabeam_jobs.formats.nesting import as_nested
 from ewabeam_jobs.formats.paths import reached
 from ewabeam_jobs.formats.rows import Cells
 from ewabeam_jobs.formats.texts import (
@@ -111,7 +112,9 @@ def _is_plain_number(kind: pa.DataType) -> bool:
     return bool(pa.types.is_integer(kind) or kind in (pa.float32(), pa.float64()))
 
 
-def conformed(column: pa.Array, field: pa.Field, source: str) -> tuple[pa.Array, Numbers]:
+def conformed(
+    column: pa.Array, field: pa.Field, source: str, from_text: bool = False
+) -> tuple[pa.Array, Numbers]:
     """`column` in the field's type, and the rows that this type cannot hold.
 
     Those are null, but a time is only cut to the field's unit.
@@ -119,8 +122,10 @@ def conformed(column: pa.Array, field: pa.Field, source: str) -> tuple[pa.Array,
     kind = field.type
     if column.type == kind:
         return column, _NO_ROWS
-    if column.type == pa.null():
+    if column.null_count == len(column):
         return pa.nulls(len(column), kind), _NO_ROWS
+    if from_text and pa.types.is_nested(kind):
+        return as_nested(column, kind)
     try:
         if pa.types.is_timestamp(column.type) and pa.types.is_timestamp(kind):
             return _in_unit(column, kind)

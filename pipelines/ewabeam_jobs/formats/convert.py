@@ -11,12 +11,14 @@ from ewabeam.core.arrays import Numbers, to_arrow, to_mask, to_numpy
 from ewabeam.core.columns import TIME, is_number, outside, readings
 from ewabeam.errors import DataError
 from ewabeam.options import ALPHAS, WEIGHTS, Allowed
-from ewabeam_jobs.formats.columns import aligned, conformed, has_fractions
+from ewabeam_jobs.formats.columns import aligned, columns_of, conformed, has_fractions
 from ewabeam_jobs.formats.files import file_key
 from ewabeam_jobs.formats.layout import Layout
 from ewabeam_jobs.formats.long.melting import melted
+from ewabeam_jobs.formats.nesting import objects_in
 from ewabeam_jobs.formats.numbers import EITHER, looks_like_number, parse_number, parse_numbers
 from ewabeam_jobs.formats.options import TIME_UNITS
+from ewabeam_jobs.formats.printing import cell_texts
 from ewabeam_jobs.formats.rows import Cells, Origin, Rows, as_numbers
 from ewabeam_jobs.formats.texts import (
     as_text,
@@ -87,6 +89,7 @@ def _given(
     given, others = aligned(cells, layout.input_names)
     count = cells.batch.num_rows
     if len(given) < len(layout.input_names):
+        given |= objects_in(layout.schema, columns_of(cells)) if cells.raw else {}
         if lacking := layout.lacking(given):
             raise DataError(
                 f"{cells.source} lacks the column {listed(lacking)}; "
@@ -196,6 +199,10 @@ class _Conversion:
         kind = layout.schema.field(layout.time[0]).type
         if len(columns) == 1 and pa.types.is_timestamp(kind) and not is_stamp(columns[0].type):
             self.columns[layout.time[0]] = to_arrow(nanos, unreadable).view(pa.timestamp("ns"))
+        elif layout.written_unit:
+            whole, rest = np.divmod(nanos, step := TIME_UNITS[layout.written_unit])
+            ticks = whole + rest / step if pa.types.is_floating(kind) else whole
+            self.columns[layout.time[0]] = to_arrow(ticks, unreadable)
 
     def _drop_early(self, nanos: Numbers, unreadable: Numbers) -> None:
         layout = self.layout
@@ -340,7 +347,8 @@ class _Conversion:
             self.columns[value] = nulled(self.columns[value], bad)
 
     def _in_type(self, field: pa.Field) -> pa.Array:
-        column, lost = conformed(self.columns[field.name], field, self.cells.source)
+        cells = self.cells
+        column, lost = conformed(self.columns[field.name], field, cells.source, bool(cells.raw))
         if field.name in self.layout.key and len(lost):
             reason = f"its key {quoted(field.name)} is not {field.type}, as the others are"
             self._drop(np.isin(np.arange(self.count), lost), lambda _: reason)
@@ -354,6 +362,8 @@ class _Conversion:
         if (field.name,) == self.layout.time and (form := self.layout.time_format) and form.unit:
             ticks = to_numpy(self.columns[TIME], np.int64) // TIME_UNITS[form.unit]
             return to_arrow(ticks).cast(field.type, safe=False)
+        if pa.types.is_nested(given.type):
+            self.given[field.name] = cell_texts(given).cast(pa.string())
         self._flag(lost, field.name, f"does not fit the column's type, {field.type}")
         return column
 

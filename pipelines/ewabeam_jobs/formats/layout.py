@@ -44,6 +44,8 @@ class Layout:
     sole_labels: tuple[tuple[str, str], ...] = stored("sole_labels", ())
     fields: tuple[str, ...] = stored("fields", ())  # with --long, those that first held numbers
     doubt: str = stored("doubt", "")  # why the next row may contradict what was settled
+    # What the output's times count, if they are numbers and this input's are written otherwise.
+    written_unit: str | None = stored("written_unit", None)
 
     @property
     def numeric_inputs(self) -> tuple[str, ...]:

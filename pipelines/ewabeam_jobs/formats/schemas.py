@@ -6,12 +6,14 @@ from dataclasses import replace
 import pyarrow as pa
 
 from ewabeam.core.columns import TIME, is_number, is_text
+from ewabeam.durations import UNIT_NANOS
 from ewabeam.errors import DataError
 from ewabeam.options import is_hidden
 from ewabeam_jobs.formats import limits
 from ewabeam_jobs.formats.columns import columns_of, common_type
 from ewabeam_jobs.formats.json.lines import Field, JsonShape
 from ewabeam_jobs.formats.layout import Layout
+from ewabeam_jobs.formats.nesting import leaves
 from ewabeam_jobs.formats.printing import WHOLE
 from ewabeam_jobs.formats.rows import Cells
 from ewabeam_jobs.formats.texts import folded, quoted
@@ -23,6 +25,12 @@ def fitted(layout: Layout, earlier: Layout, adds_columns: bool) -> Layout:
     """`layout` with the columns, their order and their types as they were in `earlier`."""
     own = {folded(field.name): field for field in layout.schema if field.name != TIME}
     roles = {*layout.key, *layout.time, *layout.numeric_inputs}
+    unit = earlier.written_unit or earlier.time_unit
+    is_same_time = layout.time == earlier.time and len(layout.time) == 1
+    is_epoch = is_same_time and is_number(earlier.schema.field(earlier.time[0]).type)
+    if is_epoch and unit in UNIT_NANOS and unit != layout.time_unit and not layout.time_is_counter:
+        layout = replace(layout, written_unit=unit)
+        own[folded(layout.time[0])] = earlier.schema.field(layout.time[0])
     fields = []
     for field in (field for field in earlier.schema if field.name != TIME):
         found = own.pop(folded(field.name), None)
@@ -38,8 +46,14 @@ def fitted(layout: Layout, earlier: Layout, adds_columns: bool) -> Layout:
                 )
             field = found
         fields.append(field)
-    fields += [field for field in own.values() if adds_columns or field.name in roles]
-    return _with_columns(layout, fields, map(_json_field, fields))
+    held = names_in_schema(pa.schema(fields))
+    fields += [f for n, f in own.items() if f.name in roles or (adds_columns and n not in held)]
+    return _with_columns(layout, fields, [_json_field(leaf) for f in fields for leaf in leaves(f)])
+
+
+def names_in_schema(schema: pa.Schema) -> set[str]:
+    """In lower case, of its columns and of the fields of its objects."""
+    return {folded(leaf.name) for field in schema for leaf in (field, *leaves(field))}
 
 
 def widened(
@@ -76,12 +90,14 @@ def _with_columns(layout: Layout, fields: list[pa.Field], in_json: Iterable[Fiel
     # A name that is, or lies in, an object elsewhere cannot be a field as well.
     paths = {tuple(map(folded, field.name.split("."))) for field in shape.fields}
     objects = {path[:length] for path in paths for length in range(1, len(path))}
+    wanted = names_in_schema(pa.schema(f for f in fields if f.name in layout.input_names))
     more = []
     for field in in_json:
         path = tuple(map(folded, field.name.split(".")))
         is_free = path not in objects and not any(path[: n + 1] in paths for n in range(len(path)))
-        if is_free and field.name in layout.input_names:
+        if is_free and folded(field.name) in wanted:
             more.append(field)
+            paths.add(path)
     return replace(layout, shape=replace(shape, fields=(*shape.fields, *more)))
 
 
@@ -103,6 +119,8 @@ def _joins(given: pa.DataType, wanted: pa.DataType, is_time: bool) -> bool:
     """Single cells that do not fit are rejects. This asks whether any could."""
     given, wanted = (t.value_type if pa.types.is_dictionary(t) else t for t in (given, wanted))
     if given == wanted or is_text(wanted) or (is_time and pa.types.is_timestamp(wanted)):
+        return True
+    if given == pa.string() and pa.types.is_nested(wanted):  # as JSON's lists come
         return True
     try:
         pa.nulls(1, given).cast(wanted)
