@@ -62,7 +62,9 @@ def assert_clean(result):
 
 
 @pytest.mark.parametrize("form", FORMS)
-@pytest.mark.parametrize("flags", [{"key": "sensor", "value": "temp", "time": "ts"}, {}])
+@pytest.mark.parametrize(
+    "flags", [{"key": "sensor", "value": "temp", "time": "ts"}, {"no_key": True}]
+)
 def test_every_form_gives_the_clean_result(save, form, flags):
     result = read(save(FORMS[form]), **flags)
     assert_clean(result)
@@ -72,7 +74,9 @@ def test_every_form_gives_the_clean_result(save, form, flags):
 
 @pytest.mark.parametrize("encoding", ["utf-16", "utf-8-sig"])
 def test_a_byte_order_mark_names_the_encoding(save, encoding):
-    assert_clean(read(save(CLEAN.replace("temp", "°C"), encoding=encoding), value="°C"))
+    assert_clean(
+        read(save(CLEAN.replace("temp", "°C"), encoding=encoding), value="°C", no_key=True)
+    )
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le", "utf-16-be"])
@@ -80,18 +84,20 @@ def test_other_encodings_are_asked_for(save, encoding):
     path = save(CLEAN.replace(",b,", ",süd,"), encoding=encoding)
     with pytest.raises(DataError, match="--encoding"):
         read(path)
-    assert read(path, encoding=encoding)["sensor"] == ["a", "süd", "a"]
+    assert read(path, encoding=encoding, no_key=True)["sensor"] == ["a", "süd", "a"]
 
 
 @pytest.mark.parametrize("codec", ["gzip", "zstd", "bz2"])
 def test_compression_is_told_by_content(tmp_path, codec):
     with pa.CompressedOutputStream(str(tmp_path / "log.1"), codec) as file:
         file.write(CLEAN.encode())
-    assert_clean(read(tmp_path / "log.1"))
+    assert_clean(read(tmp_path / "log.1", no_key=True))
 
 
 def test_gzip_members_are_all_read(save):
-    assert_clean(read(save(gzip.compress(HEADER.encode()) + gzip.compress(ROWS.encode()))))
+    assert_clean(
+        read(save(gzip.compress(HEADER.encode()) + gzip.compress(ROWS.encode())), no_key=True)
+    )
 
 
 def test_no_header(save):
@@ -117,7 +123,7 @@ def test_flags_override_what_is_found(save):
 def test_numbers_as_names(save):
     result = read(save("date,10,20\n2024-03-13,1,2\n2024-03-14,3,4\n"), value="*")
     assert (result["10"], result["20"]) == ([1, 3], [2, 4])
-    assert read(save("site,2023,2024\na,1,2\nb,3,4\n"), value="2024").values == [2, 4]
+    assert read(save("site,2023,2024\na,1,2\nb,3,4\n"), value="2024", no_key=True).values == [2, 4]
 
 
 @pytest.mark.parametrize("text", ["temp\n1.5\n2\n", "temp\n1,5\n2\n", '"temp"\r\n"1,5"\r\n"2"'])
@@ -147,7 +153,7 @@ def test_bad_rows_are_rejected_by_line(save):
 
 @pytest.mark.parametrize("first", ["bad,a,oops", "2024-13-45,c,x", ",a,", "ERR,c,7"])
 def test_a_bad_first_row_is_not_taken_for_units(save, first):
-    result = read(save(f"{HEADER}{first}\n{ROWS}"))
+    result = read(save(f"{HEADER}{first}\n{ROWS}"), no_key=True)
     assert (result.times, result.rejected) == (TIMES, [2])
 
 

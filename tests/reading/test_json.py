@@ -60,13 +60,13 @@ def test_types_that_show_late(save, small_blocks):
     records = [{"v": 1, "other": 2, "id": 2**62}] * 3000
     records[1234] = {"v": 0.5, "other": 0.25, "id": 2**62 + 1}
     records[1235] = {"v": float("nan"), "other": "high", "id": 3, "new": 1}
-    result = read(save(lines(records)), value="v")
+    result = read(save(lines(records)), value="v", no_key=True)
     assert result.table.slice(1234, 2).to_pylist() == [
         {"v": 0.5, "other": 0.25, "id": 2**62 + 1},
         {"v": None, "other": None, "id": 3},
     ]
     assert [(r.number, r.kept) for r in result.rejects] == [(1236, True)]
-    assert read(save(lines(records)), value="v", columns=["new"])["new"][1235] == "1"
+    assert read(save(lines(records)), value="v", no_key=True, columns=["new"])["new"][1235] == "1"
 
 
 def test_objects_spread_over_lines_are_refused(save):

@@ -135,7 +135,7 @@ def test_what_is_no_such_document(save):
 
 
 @pytest.mark.parametrize(
-    "first", ["{}", "{}000", "2024-03-01T10:{n:02}:00Z", "2024-03-01 10:{n:02}"]
+    "first", ["{}", "{}000", "{} a", "2024-03-01T10:{n:02}:00Z", "2024-03-01 10:{n:02}"]
 )
 def test_spaces_between_fields_with_decimal_commas(save, first):
     lines = (f"{first.format(1700000000 + n, n=n)} {n + 4},5\n" for n in range(4))
@@ -214,3 +214,22 @@ def test_int96_times_keep_every_year_and_digit(tmp_path):
     result = read(path, time="ts")
     assert (result["until"], result.table["ts"].chunk(0)) == (ends, fine)
     assert read(path, time="until").rejected == [1, 3]
+
+
+@pytest.mark.parametrize(
+    ("text", "values"),
+    [
+        ("v\non\noff\non\n", [1, 0, 1]),
+        ("k,v\na,off\na,on\n", [0, 1]),
+        ("v\n18.4 °C\n19 °C\n20 °C\n", [18.4, 19, 20]),
+    ],
+)
+def test_words_and_units_with_no_time_beside_them(save, text, values):
+    assert read(save(text), value="v").values == values
+
+
+@pytest.mark.parametrize("marker", [-127, 999.9, -1e20, 9.969209968386869e36])
+def test_the_advice_for_a_suspect_marker_takes_it_out(table, marker):
+    path = table("parquet", v=[20.5, marker, 21.5])
+    (note,) = read(path).notes()
+    assert read(path, missing=note.rpartition(" ")[2]).values == [20.5, None, 21.5]

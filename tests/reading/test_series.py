@@ -169,3 +169,8 @@ def test_a_second_series_in_a_later_run_is_refused(save, tmp_path, capsys):
     assert main(job) == 2
     assert "give --key sensor" in capsys.readouterr().err
     assert pq.read_table(tmp_path / "out").num_rows == 2
+
+
+def test_an_id_is_advised_before_a_unit_and_no_part_of_the_time(save):
+    rows = [("2025-03-01", n // 2 + 1, "CK"[n % 2], "ab"[n % 2], n) for n in range(48)]
+    assert advised(save(csv("date,HE,unit,entity_id,v", rows))) == ["entity_id"]

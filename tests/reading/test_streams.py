@@ -156,3 +156,13 @@ def test_a_pipe_goes_on_after_a_line_that_is_too_long():
     chunks = [b"k,v\na,1\n", *[b"x" * limits.MIB] * 20, b"x\na,2\n"]
     result = streamed(chunks, key="k")
     assert (result.values, result.lines, result.rejected) == ([1, 2], [2, 4], [3])
+
+
+def test_a_message_s_arrival_shows_its_pass_through_the_repeated_hour():
+    instants = [nanos("2025-10-26 00:30"), nanos("2025-10-26 01:30")]
+    for key, instant in zip("ab", instants, strict=True):
+        payload = b'{"k": "%b", "ts": "2025-10-26 02:30", "v": 1}' % key.encode()
+        result = messages(
+            [payload], None, None, [instant + 10**9], key="k", timezone="Europe/Berlin"
+        )
+        assert result.times == [instant]

@@ -51,6 +51,16 @@ def test_an_untypical_first_row_settles_nothing(kind, flags):
     assert bits(rows_in()) == batch_of(ROWS)
 
 
+def test_a_rebuild_widens_whole_numbers_that_gained_a_fraction():
+    job = ["etl", "log.jsonl", "-o", "out", "--state", "state", "--value", "temp"]
+    for rows, rh in ((ROWS[:4], 40), (ROWS[4:], 40.5)):
+        log(row | {"rh": rh} for row in rows)
+        assert main(job) == 0
+    assert len(rejects()) == 4
+    assert main([*job, "--on-change", "rebuild"]) == 0
+    assert [row["rh"] for row in rows_in()] == [40] * 4 + [40.5] * 4
+
+
 def test_an_untypical_first_line_of_a_pipe_settles_nothing():
     first, rest = FIRST_ROWS["uptime"]
     with streaming("-", "--wait", "0", stdin=subprocess.PIPE, text=True) as job:

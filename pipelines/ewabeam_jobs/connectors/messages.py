@@ -51,7 +51,7 @@ class Messages:
                 self.source,
                 as_numbers(offsets) if isinstance(offsets, range) else offsets,
                 self.keys[some] if layout.source_key else None,
-                self.arrivals[some] if layout.arrival else None,
+                self.arrivals[some] if layout.arrival or layout.options.timezone else None,
             )
             rows.sender = None if layout.key else self._key_at
             yield rows

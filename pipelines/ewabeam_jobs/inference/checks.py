@@ -111,7 +111,7 @@ class Checks:
     def notes(self, last: bool = False) -> list[str]:
         notes = [
             f"{quoted(name)} holds {marker:.10g} in {count:,} of its rows, far from the others; "
-            f"if that means no reading, give --missing {marker:.10g}"
+            f"if that means no reading, give --missing {repr(marker).removesuffix('.0')}"
             for (name, marker), count in self._suspects.items()
             if self._stands_apart(name, marker)
         ]

@@ -10,10 +10,11 @@ from ewabeam.errors import DataError, UsageError
 from ewabeam_jobs.formats import limits
 from ewabeam_jobs.formats.blocks import Position
 from ewabeam_jobs.formats.delimited.reader import ONE_COLUMN, SPACES, Dialect
-from ewabeam_jobs.formats.numbers import is_missing
+from ewabeam_jobs.formats.numbers import SWITCHES, is_missing
 from ewabeam_jobs.formats.options import ReadOptions
 from ewabeam_jobs.formats.rows import NoRows
 from ewabeam_jobs.formats.texts import PADDING, folded
+from ewabeam_jobs.formats.values import unit_of
 from ewabeam_jobs.inference.grid import JUDGED_CELLS, TEXT, TIME, TYPED, Grid, Row, kind_of
 
 TIME_WORD = re.compile(
@@ -21,7 +22,7 @@ TIME_WORD = re.compile(
 )
 _DELIMITERS = ("\t", ";", ",", "|", SPACES, ONE_COLUMN)  # ties go to the earlier
 _SPACED_DECIMALS = re.compile(
-    r"(?=[^,]{0,200},)[^,]*\dZ?(\s++[-+]?\d++,\d++(\s++[^,\s]++(?!,))*)+\s*"
+    r"(?=[^,]{0,200},)([^,]*\dZ?|\d[-\d./]{7}[^,]*)(\s++[-+]?\d++,\d++(\s++[^,\s]++(?!,))*)+\s*"
 )
 _HEADER_ROWS = 100
 _UNIT_ROWS = 4
@@ -70,6 +71,8 @@ class _Candidate(Grid):
             return -1
         if self.width == 1 and self._hides_columns():
             return 0
+        if self.width == 1 and unit_of([row.cells[0] for row in self.body]):
+            return 2  # the space before a unit parts no fields
         typed = sum(row.typed for row in self.body) / len(self.body) / min(self.width, JUDGED_CELLS)
         if not typed or self.width > limits.COLUMNS:
             return typed + 0.01 * (self.width > 1)
@@ -111,7 +114,11 @@ class _Candidate(Grid):
         if alike > 1 or len(below) > _UNIT_ROWS or any(row.typed for row in below):
             return False
         cells = [cell for row in below for cell in row.cells if cell]
-        return not any(is_missing(cell, self.markers) or re.match(r"\W?\d", cell) for cell in cells)
+        return not any(map(self._could_be_reading, cells))
+
+    def _could_be_reading(self, cell: str) -> bool:
+        is_word = is_missing(cell, self.markers) or folded(cell) in SWITCHES
+        return is_word or re.match(r"\W?\d", cell) is not None
 
     def _names(self, row: Row) -> list[str]:
         names = [" ".join(cell.split()) if "\n" in cell else cell for cell in row.cells]
@@ -184,6 +191,7 @@ class _Candidate(Grid):
             return True
         damaged = any(re.match(r"\W?\d\d", cell) for cell in self.cells_under(row, *TYPED))
         keyed = TIME not in self.kinds and any(self.cells_under(row, TEXT)) and not row.is_comment
+        damaged |= any(folded(cell) in SWITCHES for cell in row.cells)
         return not (row.typed or damaged or keyed or self.resembles_data(row))
 
     def _first_line_of_data(self) -> int:

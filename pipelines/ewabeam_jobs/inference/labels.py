@@ -30,12 +30,14 @@ def _words(text: str) -> re.Pattern[str]:
 
 
 _ENTITIES = _words(
-    "sensor device dev entity station stations? node probe channel asset serial mac imei "
-    "(dev)?eui site host(name)? topic metric field measurement parameter param variable var "
-    "series symbol ticker instrument machine logger gerät messstelle capteur estaci[oó]n tag "
-    "meter room raum location city turbine pump building vehicle plant zone"
+    "quantity units? uom sensor device dev entity station stations? node probe channel asset "
+    "serial mac imei (dev)?eui site host(name)? topic metric field measurement parameter param "
+    "variable var series symbol ticker instrument machine logger gerät messstelle capteur "
+    "estaci[oó]n tag meter room raum location city turbine pump building vehicle plant zone"
 )
-_ALSO_MEASURED = _words("room raum meter pump zone field measurement tag location plant variable")
+_ALSO_MEASURED = _words(
+    "room raum meter pump zone field measurement tag location plant variable quantity units? uom"
+)
 _IDENTIFIERS = _words("id ids uid uuid name key no nr num number code")
 _STATES = _words(
     "status state quality qc qf flags? valid(ity)? mode note notes comments? remarks? label "
@@ -44,9 +46,9 @@ _STATES = _words(
     "dir(ection)? category class band tariff season"
 )
 _TIME_PARTS = _words(
-    "year month week weekday day dow doy hour hr minute sec(ond)?s? [mun]s(ec)? "
-    "(milli|micro|nano).* frac(tion)? subsec.* time.* date.* ts clock seq(uence)? sample index "
-    "idx count(er)? tick tz utc dst offset"
+    "he period interval slot step year month week weekday day dow doy hour hr minute sec(ond)?s? "
+    "[mun]s(ec)? (milli|micro|nano).* frac(tion)? subsec.* time.* date.* ts clock seq(uence)? "
+    "sample index idx count(er)? tick tz utc dst offset"
 )
 _STATE_CELLS = _words(
     "ok(ay)? good bad poor fair warn(ing)? err(or)? fail(ed|ure)? fault alarm alert normal "
@@ -96,6 +98,14 @@ def sense_of(name: str, cells: Sequence[str] = ()) -> Sense:
     if identifies or (not numeric and mostly(re.compile(r"^[a-z]\S*\d|\w[./:]\w").search)):
         return Sense.IDENTIFIER
     return Sense.NUMBER if numeric else Sense.WORD
+
+
+def rank_of(name: str) -> int:
+    """Among columns of one sense: an id makes the best key, and a unit the worst."""
+    words = _words_of(name)
+    if _IDENTIFIERS.fullmatch(words[-1]):
+        return 0
+    return 2 if {"unit", "units", "uom"} & set(words) else 1
 
 
 def is_bare_identifier(name: str) -> bool:

@@ -14,7 +14,7 @@ from ewabeam.core.arrays import Numbers, to_arrow, to_numpy
 from ewabeam.core.columns import TIME, readings
 from ewabeam_jobs.formats.layout import Layout
 from ewabeam_jobs.formats.texts import as_text, is_blank, listed, trimmed
-from ewabeam_jobs.inference.labels import Sense, is_bare_identifier, sense_of
+from ewabeam_jobs.inference.labels import Sense, is_bare_identifier, rank_of, sense_of
 from ewabeam_jobs.inference.series_sample import SENDER, SeriesSample
 
 _MOST_TIED_PARTS = 3
@@ -73,6 +73,10 @@ class _Label:
         cells = self.column.filter(to_arrow(~self.blank)).unique()[:20]
         return sense_of(self.name, as_text(cells).to_pylist())
 
+    @property
+    def rank(self) -> tuple[Sense, int, int]:
+        return self.sense, rank_of(self.name), self.count
+
 
 class _Walk:
     """Each row's step from the row of its group before it, in some order of the rows."""
@@ -122,7 +126,7 @@ class _Judge:
         """The fewest columns that tell all the series apart."""
         if not (left := [label for label in self.labels if self._may_be_key(label)]):
             return [label for label in self.labels if label.name in self.other_labels][:1]
-        left.sort(key=lambda label: (label.sense, label.count))
+        left.sort(key=lambda label: label.rank)
         chosen: list[_Label] = []
         while found := self._next_parts(self._groups(chosen), left, bool(chosen)):
             chosen += found
@@ -130,7 +134,7 @@ class _Judge:
         if chosen:  # a block of its own may be all that sets a series apart from a later one
             chosen += [label for label in left if self._stands_in_blocks(self.given, label)]
         series = _count(self._groups(chosen))
-        for label in sorted(chosen, key=lambda x: (x.has_blanks, x.sense, x.count), reverse=True):
+        for label in sorted(chosen, key=lambda x: (x.has_blanks, x.rank), reverse=True):
             if _count(self._groups(others := [x for x in chosen if x is not label])) == series:
                 chosen = others
         if len(chosen) == 1 and chosen[0].has_blanks and not self.layout.key:

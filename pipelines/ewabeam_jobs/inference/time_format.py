@@ -310,7 +310,7 @@ def _family(names: Sequence[str], cells: pa.Array, whole: Iterator[pa.Array]) ->
             one, another = (quoted(cells[int(only.argmax())]) for only in (only_day, only_month))
             raise DataError(
                 f"{listed(names)} mixes day-first dates ({one}) with month-first ones ({another}): "
-                "mend the file, or give --time-format to reject one kind"
+                "no flag can tell which a date such as 03/04 is, so write them all one way"
             )
         if more:
             return "day-first" if only_day.sum() == more else "month-first"

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+import pyarrow as pa
+
 from ewabeam.errors import DataError
 from ewabeam.options import Options
 from ewabeam.state import records
@@ -27,6 +29,11 @@ _KEPT = (records.ID, records.COMMIT, records.OUTPUT, records.DELTA, records.EVEN
 _KEPT_WATCH = (records.WATCHED_COMMIT, records.WATCH_PAGES)
 
 
+def _outgrows(kind: pa.DataType, earlier: pa.DataType | None) -> bool:
+    units = [getattr(each, "unit", None) for each in (earlier, kind)]
+    return earlier is None or (earlier, kind) == (pa.int64(), pa.float64()) or units == ["us", "ns"]
+
+
 @dataclass
 class Reread:
     settings: Settings
@@ -45,11 +52,12 @@ class Reread:
         return {absolute(file.path): file for file in files}
 
     def adds_columns(self) -> bool:
+        """The files hold a new column, or one that has become finer than its type."""
         if not self._files:
             return False
-        known = set(map(folded, self.earlier.schema.names))
+        known = {folded(field.name): field.type for field in self.earlier.schema}
         try:
-            return not known >= set(map(folded, self.layout.schema.names))
+            return any(_outgrows(f.type, known.get(folded(f.name))) for f in self.layout.schema)
         except DataError:
             return False  # the run itself names what is wrong
 

@@ -1,6 +1,6 @@
 """Messages from a broker, through the same conversion as files."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from ewabeam.core.arrays import Numbers, to_arrow
+from ewabeam.durations import SECOND
 from ewabeam.errors import UsageError
 from ewabeam_jobs.formats import FORMATS, load
 from ewabeam_jobs.formats.convert import to_rows
@@ -16,11 +17,12 @@ from ewabeam_jobs.formats.layout import Layout
 from ewabeam_jobs.formats.options import ReadOptions
 from ewabeam_jobs.formats.rows import Cells, NoRows, Rows, joined
 from ewabeam_jobs.formats.texts import text_array
-from ewabeam_jobs.formats.times.zones import RepeatedHour
+from ewabeam_jobs.formats.times.zones import RepeatedHour, instants
 from ewabeam_jobs.inference.roles import survey_sample
 from ewabeam_jobs.inference.sampling import Sample
 
 _SAMPLED_MESSAGES = 2000
+_PROMPT = 600 * SECOND  # from a reading to its arrival
 
 
 def survey_messages(
@@ -62,11 +64,19 @@ def read_messages(
         times = to_arrow(np.asarray(arrival_times, np.int64))
         kind = layout.schema.field(layout.time[0]).type
         added[layout.time[0]] = times.view(pa.timestamp("ns", "UTC")).cast(kind, safe=False)
+
+    def are_later(numbers: Numbers, keys: Sequence[Hashable], walls: Numbers) -> Numbers:
+        later = _repeated_hour(layout, source)(numbers, keys, walls)
+        if arrival_times is not None:  # which also holds after a restart
+            came = np.asarray(arrival_times, np.int64)[np.searchsorted(offsets, numbers)]
+            later |= abs(came - instants(walls, str(layout.options.timezone))[1]) < _PROMPT
+        return later
+
     decode, parts = load(FORMATS[layout.message_format].messages).decode, []
     for cells, taken in decode(payloads, np.asarray(offsets, np.int64), source, layout):
         cells.rejects = [replace(reject, stray=True) for reject in cells.rejects]
         own = {name: column.take(to_arrow(taken)) for name, column in added.items()}
-        parts.append(to_rows(cells, layout, _repeated_hour(layout, source), own))
+        parts.append(to_rows(cells, layout, are_later, own))
     return joined(parts)
 
 
