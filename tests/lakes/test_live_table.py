@@ -1,23 +1,24 @@
 """A table is whole at every moment: after a crash at any step, and for a reader that polls it."""
 
+import multiprocessing
 import os
 import random
-import subprocess
-import sys
+import signal
 import threading
 import time
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 import pytest
 from deltalake import DeltaTable
 
+from ewabeam_jobs.cli import main
 from ewabeam_jobs.connectors.delta import parts
 from ewabeam_jobs.connectors.files import sink as folder
 from lakes.tables import DELTA, etl_to_table, table_rows, version
 from resuming.jobs import COLUMNS, append, batch_of, bits, readings
 from resuming.test_crashes import before_each_step, restore, snapshot
 
-# The manual's figure is from EWABEAM_REFOLDS=100, which has 50 kills.
+# For a long run, EWABEAM_REFOLDS=100 has 50 kills.
 REFOLDS = int(os.environ.get("EWABEAM_REFOLDS", 6))
 
 
@@ -50,7 +51,7 @@ def polling(seen):
     done = threading.Event()
 
     def poll():
-        while not done.wait(0.01):
+        while not done.wait(0.05):
             try:
                 found = bits(table_rows())
             except Exception as error:
@@ -67,13 +68,18 @@ def polling(seen):
 
 
 def kill_within_a_commit(chance):
+    """Whether the job was still at work. It is forked with its libraries loaded, to start soon."""
+    processes = multiprocessing.get_context("forkserver")
+    modules = ("cli", "local.stream", "local.pipeline")
+    processes.set_forkserver_preload([f"ewabeam_jobs.{name}" for name in modules])
     words = ["etl", "in", "-o", "out", "--state", "state", "-q", *COLUMNS, *DELTA]
-    with subprocess.Popen([sys.executable, "-m", "ewabeam_jobs", *words]) as job:
-        while job.poll() is None and not any(".data." in n for n in os.listdir("state/staging")):
-            time.sleep(0.002)
-        with suppress(subprocess.TimeoutExpired):
-            job.wait(chance.uniform(0, 0.03))
-        job.kill()
+    (job := processes.Process(target=main, args=[words])).start()
+    while job.is_alive() and not any(".data." in name for name in os.listdir("state/staging")):
+        time.sleep(0.002)
+    job.join(chance.uniform(0, 0.03))
+    job.kill()
+    job.join()
+    return job.exitcode == -signal.SIGKILL
 
 
 def test_a_reader_sees_whole_tables_through_refolds_and_kills(monkeypatch):
@@ -83,14 +89,15 @@ def test_a_reader_sees_whole_tables_through_refolds_and_kills(monkeypatch):
     # Each file's rows lie between those of all the files before it.
     append("in/000.csv", rows[::step])
     assert etl_to_table() == 0
-    seen = []
+    seen, kills = [], 0
     with polling(seen):
         for number in range(1, step):
             append(f"in/{number:03}.csv", rows[number::step])
-            if number % 2:
-                kill_within_a_commit(chance)
+            if kills < number / 2:
+                kills += kill_within_a_commit(chance)
             assert etl_to_table() == 0
     whole = [batch_of([r for n, r in enumerate(rows) if n % step <= last]) for last in range(step)]
-    assert len(seen) > 1
+    print(f"{kills} kills; the reader saw {len(seen)} different tables")
+    assert kills and len(seen) > 1
     assert [found for found in seen if found not in whole] == []
     assert (bits(table_rows()), version()) == (whole[-1], REFOLDS)
