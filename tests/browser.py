@@ -82,7 +82,7 @@ def open_report(browser, path):
 
 def wait_for(browser, expression):
     def is_true(_):
-        assert browser.execute_script("return window.errors") == []
+        assert (errors := browser.execute_script("return window.errors")) == [], errors
         return browser.execute_script(f"return {expression}")
 
     return WebDriverWait(browser, 60, poll_frequency=0.05).until(is_true, expression)

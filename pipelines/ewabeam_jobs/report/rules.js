@@ -68,6 +68,7 @@ function rulesLayer(scene) {
 
 // For the readout: the rules that hold at this time.
 function ruleRows({ report, series }, time) {
+  if (!report.rules) return [];
   const holds = (alert) => spansOf(series, alert).some(([from, to]) => from <= time && time < to);
   const rows = alertsOf(report, series).filter(holds).map(({ column }) => [`${column} alert`, "raised", "alert"]);
   return holds(undefined) ? [...rows, ["the key is", "silent", "silent"]] : rows;
