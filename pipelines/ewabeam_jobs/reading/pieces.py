@@ -12,8 +12,6 @@ from ewabeam_jobs.formats.pieces import Piece, Stretch, blocks_of
 from ewabeam_jobs.formats.rows import NoRows
 from ewabeam_jobs.inference.forms import whole_piece
 
-__all__ = ["Piece", "Stretch", "blocks_of", "file_kind", "pieces", "text_end"]
-
 
 def pieces(
     file: InputFile, layout: Layout, start: Position | None = None, end: int | None = None

@@ -18,11 +18,11 @@ from ewabeam_jobs.connectors.places import own_paths
 from ewabeam_jobs.connectors.source import FileNews, HalfRow, Poll, Source, SourceJob, Withdrawn
 from ewabeam_jobs.formats.delimited.reader import Dialect
 from ewabeam_jobs.formats.files import InputFile
+from ewabeam_jobs.formats.pieces import Stretch
 from ewabeam_jobs.formats.rows import NoRows, Rows
 from ewabeam_jobs.inference.forms import whole_piece
 from ewabeam_jobs.inference.sampling import Sample, sample_files
 from ewabeam_jobs.reading.clock_changes import ClockChanges
-from ewabeam_jobs.reading.pieces import Stretch
 from ewabeam_jobs.reading.reader import read_files
 from ewabeam_jobs.repeats.whole_files import copies_note
 

@@ -24,7 +24,8 @@ from ewabeam_jobs.formats.names import (
     source_order,
 )
 from ewabeam_jobs.formats.options import ReadOptions
-from ewabeam_jobs.reading.pieces import Stretch, text_end
+from ewabeam_jobs.formats.pieces import Stretch
+from ewabeam_jobs.reading.pieces import text_end
 
 # A longer text is compared in full once in a run, and after each append only at its ends.
 _ALWAYS_COMPARED_BYTES = 4 << 20
