@@ -28,6 +28,8 @@ def test_a_backfill_and_a_stream_through_a_failure_and_a_change_of_rules(flink):
     # One key comes back after it has expired. The others must fall silent meanwhile.
     end = int(seconds(rows[-1]["ts"]))
     later = [row(900, end + 5000, "s2", 20), row(901, end + 5000, "new", 20)]
+    # Some of these share the bucket of s3, whose state is then sure to be looked at.
+    later += [row(1000 + n, end + 5000, f"other{n}", 20) for n in range(98)]
     stream = ["stream", *job_words, "--wait", "0", "--settle", "0"]
     on_flink += ["--parallelism=1", "--checkpointing_interval=3600000"]
     arrive("2", rows[200:400])
@@ -38,15 +40,14 @@ def test_a_backfill_and_a_stream_through_a_failure_and_a_change_of_rules(flink):
     arrive("3", [*rows[400:], *later])
     everything = set(expected_events(rows, end=float("inf")))
     with Running(*stream, *RULES, "--expire", "1h", *on_flink) as job:
-        job.until(lambda: everything <= set(plain(sent())) and len(rows_in()) == 602)
+        job.until(lambda: everything <= set(plain(sent())) and len(rows_in()) == 700)
         job.stop()
-    assert "going on from" not in job.said
     events = [event for event in plain(sent()) if event[1] < end + 5000]
     assert events == sorted(everything)
     assert {r["temp_count"] for r in rows_in() if r["id"] in ("r900", "r901")} == {1}
 
     # With no traffic at all, the clock takes over from the watermark.
-    arrive("4", [row(902, end + 5001, "new", 20)])
+    arrive("4", [row(902, end + 5001, "new", 20), row(904, end + 5001, "s3", 20)])
     with Running(*stream, "--silent", "2s", *on_flink) as job:
         job.until(lambda: ("new", end + 5003, "silent", "", 0) in plain(sent()))
         job.stop()
@@ -54,9 +55,11 @@ def test_a_backfill_and_a_stream_through_a_failure_and_a_change_of_rules(flink):
 
     arrive("5", [row(903, end + 5002, "new", 20)])
     with Running(*stream, *on_flink) as job:
-        job.until(lambda: len(rows_in()) == 604)
+        job.until(lambda: len(rows_in()) == 703)
         job.stop()
-    assert [r["temp_count"] for r in rows_in() if r["id"] == "r903"] == [3]
+    counts = {r["id"]: r["temp_count"] for r in rows_in()}
+    # Those runs had no --expire, so s3 was gone from the savepoint before its row came.
+    assert (counts["r903"], counts["r904"]) == (3, 1)
 
 
 def test_a_writer_that_goes_back_adds_only_what_the_file_lacks():

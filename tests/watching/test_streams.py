@@ -10,7 +10,7 @@ from subprocess import PIPE
 import pytest
 
 from ewabeam_jobs.cli import main
-from resuming.jobs import COLUMNS, append, etl, messages, rows_in, streaming
+from resuming.jobs import COLUMNS, append, etl, messages, streaming
 from watching.plain import RULES, eventful, expected_events, plain, sent
 
 
@@ -45,26 +45,35 @@ def test_sensors_that_stop_fall_silent_with_no_other_traffic_whatever_their_cloc
     ]
 
 
-def test_a_kafka_backlog_sends_each_event_once_over_kills(kafka):
-    rows, source, events = eventful(6000), kafka.topic(partitions=3), kafka.topic()
+def test_a_backlog_whose_partitions_are_read_unevenly_gives_the_events_of_batch(kafka):
+    rows, source = eventful(6000), kafka.topic(partitions=3)
     kafka.send(source, messages(rows), [r["sensor"] for r in rows])
-    expected, chance = expected_events(rows), random.Random(0)
-    flags = [*RULES, "--events", kafka.url(events), "--wait", "0"]
-    # Small fetches make many commits, in which the partitions are read unevenly.
-    flags += ["--source-option", "max.partition.fetch.bytes=4000"]
-    for _ in range(2):
-        with streaming(kafka.url(source), *flags) as stream:
-            stream.until_rows(1)
-            time.sleep(chance.random() / 4)
-    with streaming(kafka.url(source), *flags) as stream:
-        stream.until_rows(len(rows))
-        stream.until(lambda: len(kafka.committed(events)) >= len(expected))
+    # Once it is caught up, the stream goes on to find every key silent.
+    expected = expected_events(rows, end=float("inf"))
+    small_fetches = ["--source-option", "max.partition.fetch.bytes=4000"]
+    with streaming(kafka.url(source), *RULES, "--wait", "0", *small_fetches) as stream:
+        stream.until(lambda: len(sent()) >= len(expected))
         stream.stop()
-    # A stream that is caught up goes on to find the other keys silent too.
-    end = max(event[1] for event in expected)
-    found = plain(map(json.loads, kafka.committed(events)))
-    assert [event for event in found if event[1] <= end] == expected
-    assert len(rows_in()) == len(rows)
+    assert plain(sent()) == expected
+
+
+def test_each_event_reaches_kafka_once_over_kills(kafka):
+    rows, source, events = eventful(3000), kafka.topic(partitions=3), kafka.topic()
+    expected, chance = expected_events(rows, silent=None), random.Random(0)
+    flags = [*RULES[:4], "--events", kafka.url(events), "--wait", "0"]
+
+    def send(some):
+        kafka.send(source, messages(some), [r["sensor"] for r in some])
+
+    for start in (0, 1000, 2000):
+        send(rows[start : start + 500])
+        with streaming(kafka.url(source), *flags) as stream:
+            stream.until_rows(start + 500)
+            send(rows[start + 500 : start + 1000])
+            time.sleep(chance.random() / 10)
+    with streaming(kafka.url(source), *flags) as stream:
+        stream.until(lambda: len(kafka.committed(events)) >= len(expected))
+    assert plain(map(json.loads, kafka.committed(events))) == expected
 
 
 @pytest.mark.parametrize("job", ["batch", "etl"])
