@@ -7,6 +7,7 @@ import pytest
 from ewabeam_jobs.cli import main
 from resuming.jobs import COLUMNS, append, contents, messages, readings
 from resuming.threaded import threaded
+from servers.certificates import make_certificates
 from servers.mosquitto import Mosquitto
 from servers.process import HOST, program
 
@@ -14,21 +15,11 @@ ROWS = readings(10)
 PROTOCOLS = pytest.mark.parametrize("protocol", ["5", "3.1.1"])
 
 
-def make_certificate(folder, name, *more):
-    request = ["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"]
-    request += ["-nodes", "-subj", f"/CN={name}", "-keyout", f"{name}.key", "-out", f"{name}.pem"]
-    subprocess.run([*request, *more], check=True, capture_output=True, cwd=folder)
-
-
 @pytest.fixture(scope="module")
 def guarded(mosquitto_server, tmp_path_factory):
     """A broker that wants a password and a client certificate, and the options that it takes."""
     folder = tmp_path_factory.mktemp("guarded")
-    issued = ["-CA", "issuer.pem", "-CAkey", "issuer.key", "-addext", "basicConstraints=CA:FALSE"]
-    make_certificate(folder, "issuer", "-addext", "keyUsage=keyCertSign")
-    make_certificate(folder, "broker", *issued, "-addext", f"subjectAltName=IP:{HOST}")
-    make_certificate(folder, "client", *issued)
-    make_certificate(folder, "stranger")
+    make_certificates(folder)
     subprocess.run(
         [program("mosquitto_passwd"), "-b", "-c", folder / "users", "me", "hunter2"], check=True
     )

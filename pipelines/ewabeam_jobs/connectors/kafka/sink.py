@@ -126,7 +126,7 @@ class KafkaSink(Sink):
     def _tick(self) -> None:
         seconds = time.monotonic() - self._busy_since
         if self._broker.trouble or seconds > _SLOW_SECONDS:
-            slow = f"{self._broker.address} has taken {self._sent:,} rows in {seconds:.0f} s"
+            slow = f"{self._broker.address} has taken {self._sent:,} rows of this commit"
             self.held_up(self._broker.trouble or f"{slow}, and more wait")
         if seconds > _SLOW_SECONDS:
             self.stop.heed()
