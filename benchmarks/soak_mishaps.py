@@ -204,14 +204,16 @@ class MqttScene(Scene):
         wait_for(lambda: len(self.listed_gaps()) >= self.lost_sessions, self.job)
 
     def listed_gaps(self):
-        return [reject for reject in self.rejects() if not reject["raw"]]
+        return [r for r in self.rejects() if "no longer had this job's session" in r["reason"]]
 
     def check_rejects(self):
-        """A repeat of an earlier row is late."""
+        """A repeat of an earlier row is late. Restarts in quick succession look like a rival."""
         assert len(self.listed_gaps()) == self.lost_sessions, self.listed_gaps()
         repeats = [json.loads(reject["raw"])["id"] for reject in self.rejects() if reject["raw"]]
         assert not self.gone.intersection(repeats)
-        return f"{self.lost_sessions} gaps listed, {len(repeats):,} repeats rejected"
+        doubts = len(self.rejects()) - len(repeats) - self.lost_sessions
+        listed = f"{self.lost_sessions} gaps listed, and {doubts} more where nothing was lost"
+        return f"{listed}; {len(repeats):,} repeats rejected"
 
 
 SCENES = {"kafka": KafkaScene, "mqtt": MqttScene}
