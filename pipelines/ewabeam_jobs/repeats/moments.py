@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from ewabeam.core.arrays import Numbers, concat, read_only, to_numpy
+from ewabeam.core.arrays import Numbers, concat, empty, read_only, to_numpy
 from ewabeam.core.columns import NEVER, TIME, readings
 from ewabeam.core.compiling import kernel
 from ewabeam.core.keys import KeyIndex, key_bytes
@@ -74,14 +74,17 @@ class Timeline:
         self._key, self._index = key, KeyIndex()
         self._last = np.empty((0, 4), np.int64)
 
-    def shared(self, batch: pa.RecordBatch, files: Numbers, has_ties: Numbers) -> Shared:
+    def shared(
+        self, batch: pa.RecordBatch, origins: Numbers, file_of: Numbers, has_ties: Numbers
+    ) -> Shared:
         """Also marks in `has_ties` the files that have several rows in one moment."""
         slots = self._index.slots(key_bytes(batch, self._key))
         if (missing := len(self._index) - len(self._last)) > 0:
             blank = np.tile([NEVER, 0, 0, 0], (max(missing, len(self._last)), 1))
             self._last = np.concatenate([self._last, blank])
-        rows, moments = np.empty((2, len(batch)), np.int64)
-        count = _share(slots, times_of(batch), files, self._last, has_ties, rows, moments)
+        rows, moments = empty((2, len(batch)), np.int64)
+        times, last = times_of(batch), self._last
+        count = _share(slots, times, origins, file_of, last, has_ties, rows, moments)
         return Shared(rows[:count], moments[:count])
 
     def is_latest(self, moments: Numbers) -> Numbers:
@@ -90,10 +93,20 @@ class Timeline:
 
 
 @kernel
+def times_meet(times: Numbers, origins: Numbers) -> bool:
+    """Whether rows of different origins have the same time, as they must to share a moment."""
+    for row in range(1, len(times)):
+        if times[row] == times[row - 1] and origins[row] != origins[row - 1]:
+            return True
+    return False
+
+
+@kernel
 def _share(
     slots: Numbers,
     times: Numbers,
-    files: Numbers,
+    origins: Numbers,
+    file_of: Numbers,
     last: Numbers,
     has_ties: Numbers,
     rows: Numbers,
@@ -102,15 +115,15 @@ def _share(
     """`last` holds each key's time, moment, that moment's first row, and its latest file."""
     is_shared, any_shared = np.zeros(len(slots), np.bool_), False
     for row in range(len(slots)):
-        slot = np.int64(slots[row])
+        slot, file = np.int64(slots[row]), file_of[origins[row]]
         if times[row] != last[slot, 0]:
             last[slot, 0], last[slot, 2] = times[row], row
             last[slot, 1] = slot << 32 | (last[slot, 1] + 1) & 0xFFFFFFFF
-        elif files[row] == last[slot, 3]:
-            has_ties[files[row]] = True
+        elif file == last[slot, 3]:
+            has_ties[file] = True
         else:
             is_shared[last[slot, 2]] = any_shared = True
-        last[slot, 3] = files[row]
+        last[slot, 3] = file
         rows[row], moments[row] = last[slot, 2], last[slot, 1]
     count = 0
     for row in range(len(slots) if any_shared else 0):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from ewabeam.core.arrays import Numbers, to_arrow, to_numpy
+from ewabeam.core.arrays import Numbers, read_only, to_arrow, to_numpy
 from ewabeam.core.ordering import time_order
 from ewabeam.errors import DataError
 from ewabeam.options import Options
@@ -19,6 +19,7 @@ from ewabeam_jobs.repeats.moments import (
     Timeline,
     changes,
     fingerprints,
+    times_meet,
     times_of,
     whole_times,
 )
@@ -104,12 +105,11 @@ class Once:
         conclude(self._kin, [self.outcome])
 
     def merged(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        origins = to_numpy(batch.column(ORIGIN), np.int32)
-        if not (self._open.size or (changes(origins) & ~changes(times_of(batch))).any()):
+        origins = read_only(to_numpy(batch.column(ORIGIN), np.int32))
+        if not (self._open.size or times_meet(times_of(batch), origins)):
             return batch
-        files = self._kin.file_of[origins]
-        shared = self._timeline.shared(batch, files, self._kin.has_ties)
-        files, times = files[shared.rows], times_of(batch)[shared.rows]
+        shared = self._timeline.shared(batch, origins, self._kin.file_of, self._kin.has_ties)
+        files, times = self._kin.file_of[origins[shared.rows]], times_of(batch)[shared.rows]
         if self._kin.overlaps:
             self._find_overlaps(shared.moments, files, times)
         circles = (self._kin.families if self._kin.overlaps else self._kin.lineages)[files]

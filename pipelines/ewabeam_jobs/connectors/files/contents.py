@@ -21,6 +21,7 @@ from ewabeam_jobs.formats.options import ReadOptions
 from ewabeam_jobs.reading.pieces import text_end
 
 HEAD_BYTES = 1024
+TABLE_MARKS = (b"PAR1", b"ARROW1")
 _TAIL_BYTES = 32
 _PACKED = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"BZh")
 _BLOCK_BYTES = 1 << 20
@@ -100,7 +101,7 @@ class Content:
 
     def check_footer(self, rested: bool) -> None:
         """A table is whole once it ends with its mark. An Arrow stream has none, and must rest."""
-        mark = next((mark for mark in (b"PAR1", b"ARROW1") if self.head.startswith(mark)), b"")
+        mark = next((mark for mark in TABLE_MARKS if self.head.startswith(mark)), b"")
         with blaming(self.file.path), open_file(self.file.path) as file:
             file.seek(self.file.size - len(mark))
             whole = self.file.size > 2 * len(mark) and file.read(len(mark)) == mark

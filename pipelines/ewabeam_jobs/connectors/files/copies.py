@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from ewabeam.errors import DataError
 from ewabeam.state.records import Digest
-from ewabeam_jobs.connectors.files.contents import HEAD_BYTES, Content, head_of
+from ewabeam_jobs.connectors.files.contents import HEAD_BYTES, TABLE_MARKS, Content, head_of
 from ewabeam_jobs.formats.files import InputFile
 from ewabeam_jobs.formats.names import are_named_alike, is_rotation, partition_of
 from ewabeam_jobs.formats.options import ReadOptions
@@ -41,7 +41,8 @@ class CopyRule:
             with suppress(DataError):  # it is named when it is read
                 stem = os.path.basename(file.path).split(".")[0] * self.options.key_from_file
                 head = (known_heads or {}).get(file) or head_of(file, self.options)
-                kinds.setdefault((partition_of(file.path), stem), {})[file] = head
+                size = file.size * head.startswith(TABLE_MARKS)  # a table does not grow
+                kinds.setdefault((partition_of(file.path), stem, size), {})[file] = head
         copies: dict[str, str] = {}
         for heads in kinds.values():
             contents = list(self._contents(_beginning_alike(heads)))
