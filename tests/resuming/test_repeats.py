@@ -138,6 +138,14 @@ def test_one_shared_time_is_a_tie(job):
     assert job.gives(rows, duplicates=0)
 
 
+def test_files_that_each_hold_some_of_a_seconds_rows_all_count(job):
+    rows = readings(1200, ties=True, keys=2)
+    write("a.csv", rows[::2])
+    job.step()
+    write("b.csv", rows[1::2])
+    assert job.gives(rows[::2] + rows[1::2], duplicates=0)
+
+
 @pytest.mark.parametrize("choice", ["first", "last", "all"])
 def test_other_readings_in_an_overlap_are_named_and_the_advice_works(job, choice, capsys):
     write("a.csv", ROWS[:100])

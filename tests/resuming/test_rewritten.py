@@ -115,6 +115,39 @@ def test_a_last_line_that_goes_on(flags):
         assert bits(rows_in()) == batch_of_files("in") and rejects() == []
 
 
+def test_a_half_line_that_a_backfill_took_is_not_folded_twice():
+    text = HEADER + lines(ROWS[:10])
+    LOG.write_text(text[: text.index("\nr5") - 1])
+    assert main(["batch", "in", "-o", "out", "--state", "state", *COLUMNS]) == 0
+    LOG.write_text(text)
+    assert counted() == [6, 5, 1, 0] and len(bits(rows_in())) == 10
+
+
+def test_a_backup_that_a_backfill_saw_is_made_again():
+    append(LOG, TIED[:50])
+    shutil.copy(LOG, "in/a.csv.bak")
+    assert main(["batch", "in", "-o", "out", "--state", "state", *COLUMNS]) == 0
+    append(LOG, TIED[50:])
+    assert etl() == 0
+    shutil.copy(LOG, "in/a.csv.bak")
+    assert counted() == [100, 0, 0, 100]
+
+
+def test_a_file_from_before_since_is_no_misfit():
+    append(LOG, ROWS[:10])
+    append("in/b.csv", [row(f"b{n}", 86400 * 9 + n, "s", 1.5 * n) for n in range(5)])
+    assert counted("--since", "2023-11-20") == [15, 5, 10, 0]
+
+
+def test_a_log_that_changes_its_time_format_holds_up_no_other(capsys):
+    append(LOG, ROWS[:10])
+    assert etl() == 0
+    append(LOG, [r | {"ts": "16.11.2023 10:00:00"} for r in ROWS])
+    append("in/b.csv", ROWS[10:20])
+    assert etl() == 1 and "in/a.csv is passed over" in capsys.readouterr().err
+    assert bits(rows_in()) == batch_of(ROWS[:20])
+
+
 def test_a_last_line_that_goes_on_with_no_time():
     text = "temp,sensor\n1.5,s1\n2.5,s1\n3.5,s12\n4.5,s12\n5.5,s1\n"
     for end in (text.index("s12") + 1, text.index("s12") + 2, text.rindex("s12") + 2, None):

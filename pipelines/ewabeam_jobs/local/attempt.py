@@ -21,6 +21,7 @@ from ewabeam_jobs.connectors.sink import Draft, Undo
 from ewabeam_jobs.connectors.source import Poll
 from ewabeam_jobs.formats.rows import Rows
 from ewabeam_jobs.inference.checks import Checks
+from ewabeam_jobs.local.half_lines import DOUBLE
 from ewabeam_jobs.local.job import StreamJob
 from ewabeam_jobs.local.lineup import Lineup
 from ewabeam_jobs.local.repeats import Repeats
@@ -73,6 +74,10 @@ class Attempt:
                 batches = lineup.after_wait(batches, wait, caught_up)
             elif layout.time and not self._unsorted:
                 batches = lineup.at_once(batches, read, draft)
+            batches = (
+                self.rules.without_late(batch, layout, lineup.halves.doubles(batch), DOUBLE)
+                for batch in batches
+            )
             self._fold_runs(self._unless_stopped(batches), draft)
         self._account(lineup)
         if self.records and not isinstance(draft, FolderDraft):

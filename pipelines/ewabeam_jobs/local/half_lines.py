@@ -26,6 +26,7 @@ from ewabeam_jobs.local.origins import LINE, Origins
 from ewabeam_jobs.repeats.moments import fingerprints, times_of
 
 _MOST_NOTED = 1000
+DOUBLE = "its first half was folded as a row, and the output holds no history to fold again"
 _STAYS = "the line has gone on, and the row that its first half made stays in the output"
 
 
@@ -66,12 +67,27 @@ class HalfLines:
             for noted in filter(None, (self._unended.pop(file, None) for file in half.files)):
                 if noted.key is not None and noted.line == half.rows.numbers[0]:
                     key = bytes.fromhex(noted.key)
-                    if self._store.seed([key]) == [(key, bytes.fromhex(noted.after))]:
-                        records[key] = bytes.fromhex(noted.before)
+                    if self._store.seed([key]) != [(key, bytes.fromhex(noted.after))]:
+                        break
+                    records[key] = bytes.fromhex(noted.before)
                     rejects.append(replace(half.rows.reject(0, _STAYS), kept=True))
                     self.rows.remove(half)
                     break
         return records, rejects
+
+    def doubles(self, batch: pa.RecordBatch) -> Numbers | None:
+        """Marks the whole lines whose half could not be taken back, and stands for them."""
+        if not self.rows:
+            return None
+        marks, files = np.zeros(len(batch), np.bool_), self._files_of(batch)
+        for half in self.rows:
+            at = to_numpy(batch.column(LINE), np.int64) == half.rows.numbers[0]
+            at &= np.isin(files, list(half.files))
+            if TIME in batch.schema.names:
+                at &= times_of(batch) == times_of(half.rows.batch)[0]
+            (key,) = _keys(half.rows.batch, self._options)
+            marks[at] = [other == key for other in _keys(batch.filter(to_arrow(at)), self._options)]
+        return marks
 
     def expect_more(self) -> None:
         """For a job with no history: the poll's unended lines are to be noted."""

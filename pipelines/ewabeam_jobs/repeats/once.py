@@ -25,7 +25,7 @@ from ewabeam_jobs.repeats.moments import (
 )
 from ewabeam_jobs.rules import Again
 
-_TELLING_MOMENTS = 8
+_TELLING_MOMENTS, _ENOUGH_MOMENTS = 8, 1000
 
 
 class Conflict(NamedTuple):
@@ -64,6 +64,12 @@ def conclude(kin: Kinship, outcomes: list[Outcome]) -> None:
             kin.learn(outcome.kin)
     if any(one.misjudged or one.would_differ(one.kin.families, kin.families) for one in outcomes):
         raise Again
+    _disband_shards(kin, outcomes)
+    if conflicts := sorted(conflict for one in outcomes for conflict in one.conflicts.values()):
+        raise Conflicting(conflicts)
+
+
+def _disband_shards(kin: Kinship, outcomes: list[Outcome]) -> None:
     tally = np.zeros((len(kin.families), 4), np.int64)
     for outcome in outcomes:
         np.add.at(tally, kin.families, outcome.tally)
@@ -72,8 +78,6 @@ def conclude(kin: Kinship, outcomes: list[Outcome]) -> None:
         for family in shards:
             kin.disband(family)
         raise Again
-    if conflicts := sorted(conflict for one in outcomes for conflict in one.conflicts.values()):
-        raise Conflicting(conflicts)
 
 
 def _are_shards(kin: Kinship, family: int, tally: Numbers) -> bool:
@@ -93,6 +97,8 @@ class Once:
         self.dropped, files = 0, len(kin.families)
         self.outcome = Outcome(kin, np.zeros(files, np.bool_), np.zeros((files, 4), np.int64))
         self._options, self._kin = options, kin
+        is_rewritten = (kin.lineages != np.arange(files)).any()
+        self._all_shards = kin.are_shards[kin.file_of].all() and not is_rewritten
         self._timeline = Timeline(options.key)
         # The moments and files that an overlap with the next batch would begin with.
         self._open = np.empty((2, 0), np.int64)
@@ -102,11 +108,13 @@ class Once:
         for batch in map(self.merged, whole_times(batches)):
             if not (self.outcome.conflicts or self.outcome.misjudged):
                 yield batch
+            elif self.outcome.tally.sum() > _ENOUGH_MOMENTS:
+                _disband_shards(self._kin, [self.outcome])
         conclude(self._kin, [self.outcome])
 
     def merged(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         origins = read_only(to_numpy(batch.column(ORIGIN), np.int32))
-        if not (self._open.size or times_meet(times_of(batch), origins)):
+        if self._all_shards or not (self._open.size or times_meet(times_of(batch), origins)):
             return batch
         shared = self._timeline.shared(batch, origins, self._kin.file_of, self._kin.has_ties)
         files, times = self._kin.file_of[origins[shared.rows]], times_of(batch)[shared.rows]

@@ -75,21 +75,26 @@ class Content:
         """The digest of the content up to `end`, or of all of it, given that of its start."""
         if end is None and (self.container.is_plain or self.container.is_table):
             end = self.file.size
-        length, lines, crc, _, tail = digest
-        with self._open(length) as stream:
-            for block in _blocks(stream, None if end is None else end - length):
-                length, crc = length + len(block), zlib.crc32(block, crc)
-                tail = (tail + block[-_TAIL_BYTES:].hex())[-2 * _TAIL_BYTES :]
-                if not self.container.is_table:
-                    lines += int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
-        return Digest(length, lines, crc, zlib.crc32(self.head[:length]), tail)
+        with self._open(digest.length) as stream:
+            return self._extended(digest, stream, end)
 
     def digests(self, lengths: Iterable[int]) -> dict[int, Digest]:
         """Those of its starts, in one pass. Past the content's end, that of all of it."""
         found, digest = {}, Digest()
-        for length in sorted(set(lengths)):
-            found[length] = digest = self.extend(digest, length)
+        if wanted := sorted(set(lengths)):
+            with self._open(0) as stream:
+                for length in wanted:
+                    found[length] = digest = self._extended(digest, stream, length)
         return found
+
+    def _extended(self, digest: Digest, stream: Any, end: int | None) -> Digest:
+        length, lines, crc, _, tail = digest
+        for block in _blocks(stream, None if end is None else end - length):
+            length, crc = length + len(block), zlib.crc32(block, crc)
+            tail = (tail + block[-_TAIL_BYTES:].hex())[-2 * _TAIL_BYTES :]
+            if not self.container.is_table:
+                lines += int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
+        return Digest(length, lines, crc, zlib.crc32(self.head[:length]), tail)
 
     def last_line(self, digest: Digest) -> Position:
         """Where the row starts that `digest` ends in."""

@@ -8,11 +8,13 @@ from pathlib import Path
 from ewabeam.core.series import SeriesTable
 from ewabeam.errors import UsageError
 from ewabeam.options import Options
+from ewabeam.state.notes import Changes
 from ewabeam.state.records import BACKFILL, DUPLICATES, FILES, Digest, ReadFile
 from ewabeam.state.store import Store, check_replaceable
 from ewabeam.watch.journal import save_watch
 from ewabeam.watch.table import WatchTable
 from ewabeam_jobs.connectors.files.contents import Content, stamp_of
+from ewabeam_jobs.connectors.files.copies import CopyRule
 from ewabeam_jobs.connectors.layouts import layout_notes
 from ewabeam_jobs.formats.files import InputFile
 from ewabeam_jobs.formats.layout import Layout
@@ -49,8 +51,8 @@ def batch_state(
                 save_watch(store, watched)
                 store.update(layout_notes("files", layout, options))
                 store.update({FILES[number]: None for number in store.all(FILES)})
-                filled = (file for file in read if file.digest.length)
-                store.update({FILES[number]: file for number, file in enumerate(filled, 1)})
+                rule = CopyRule(layout.options, bool(layout.time), settings.duplicates == "all")
+                store.update(_file_notes(list(read), rule.copies_among(files)))
                 store.put(DUPLICATES, settings.duplicates)
                 store.put(BACKFILL, resolved(settings.output or "-"))
 
@@ -58,3 +60,14 @@ def batch_state(
             yield keep
         finally:
             pool.shutdown(cancel_futures=True)
+
+
+def _file_notes(read: list[ReadFile], originals: dict[str, str]) -> Changes:
+    files = dict(enumerate((file for file in read if file.digest.length), 1))
+    numbers = {file.path: number for number, file in files.items()}
+    for copy, original in originals.items():
+        while original in originals:
+            original = originals[original]
+        if number := numbers.get(absolute(copy)):
+            files[number] = files[number]._replace(twin=numbers.get(absolute(original), 0))
+    return {FILES[number]: file for number, file in files.items()}

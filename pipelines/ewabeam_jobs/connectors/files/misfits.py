@@ -33,10 +33,13 @@ def survey_most(files: Sequence[InputFile], options: ReadOptions, earlier: Layou
 
 
 class Misfits:
-    """Finds the new files whose rows cannot be read. Taken in, they could not be had again."""
+    """Finds the files whose rows cannot be read. Taken in, they could not be had again.
 
-    def __init__(self, names: Iterable[str]) -> None:
-        self._names = set(names)
+    One that only grew is among them only where it would make the whole of a run fail.
+    """
+
+    def __init__(self, new: Iterable[str], once: bool) -> None:
+        self._new, self._once = set(new), once
         self._kept, self._lost = Counter[str](), Counter[str]()
         self._examples: dict[str, Reject] = {}
 
@@ -44,15 +47,18 @@ class Misfits:
         for origin in rows.origins:
             self._kept[origin.source] += len(origin.numbers)
         for reject in rows.rejects:
-            if reject.source in self._names and not (reject.kept or reject.stray):
+            if not (reject.kept or reject.stray or reject.early):
                 self._lost[reject.source] += 1
                 self._examples.setdefault(reject.source, reject)
         return rows
 
     def found(self) -> dict[str, str]:
+        all_lost, kept = self._lost.total(), self._kept.total()
+        fails = self._once and all_lost > kept and all_lost + kept >= TELLING_ROWS
         return {
             name: f"{name} is passed over, since most of its rows cannot be read "
             f"({self._examples[name]}): write it as the other files are, or move it away"
             for name, lost in self._lost.items()
-            if lost > self._kept[name] and lost >= (TELLING_ROWS if self._kept[name] else 2)
+            if lost > self._kept[name]
+            and (fails or (name in self._new and lost >= (TELLING_ROWS if self._kept[name] else 2)))
         }

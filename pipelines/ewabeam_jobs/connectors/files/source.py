@@ -171,9 +171,8 @@ class FolderSource(Source):
             yield from self._rows(stretches) if stretches else ()
 
     def _read(self, found: Findings) -> Iterator[Rows]:
-        misfits = Misfits(
-            n for n, number in found.numbers.items() if number not in self.watch.known
-        )
+        new = [name for name, number in found.numbers.items() if number not in self.watch.known]
+        misfits = Misfits(new, self._once)
 
         def sample() -> Sample:
             return sample_files([s.file for s in found.stretches], self._layouts.reading, True)
