@@ -167,8 +167,9 @@ def test_line_protocol_is_named(save):
 
 
 def test_noise_in_a_small_log_costs_its_line(save):
-    result = read(save(b"v\n1\n2\n\xff\xfe\n3\n4\n"))
-    assert (result.values, result.rejected) == ([1, 2, 3, 4], [4])
+    result = read(save(b"v\n1\n\xff\xfe\n2\n"))
+    assert (result.values, result.rejected) == ([1, 2], [3])
+    assert result.rejects[0].raw == r"\xff\xfe"
 
 
 def test_long_lines_anywhere_leave_the_others_and_their_places(monkeypatch):

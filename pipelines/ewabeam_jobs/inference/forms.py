@@ -34,6 +34,7 @@ from ewabeam_jobs.inference.dialect import sniff
 
 _SNIFFED_LINES = 1000
 _LEAST_LINES = 20
+_GARBLED_WORD = re.compile("[A-Za-z][\udc80-\udcff]|[\udc80-\udcff][A-Za-z]|\0")
 _PREAMBLE_LINES = 100
 _LINE_PROTOCOL = re.compile(
     r"[A-Za-z_](\\.|[^\s,;=\\])*+(,(\\.|[^\s,=\\])++=(\\.|[^\s,\\])++)*+ "
@@ -193,7 +194,8 @@ def _check_is_text(lines: list[str], source: str, encoding: str) -> None:
     garbled = [number for number, line in enumerate(lines, 1) if is_garbled(line)]
     # A line or two of noise, as a power cut leaves, only goes to the rejects.
     filled = list(filter(None, lines))
-    if len(garbled) > max(len(filled) // 100, min(2, len(filled) // 5)):
+    in_words = any(_GARBLED_WORD.search(lines[number - 1]) for number in garbled[:2])
+    if len(garbled) > max(len(filled) // 100, min(2, len(filled) // (5 if in_words else 2))):
         raise _not_text(source, garbled[0], encoding)
     rows = [line for line in filled[:_LEAST_LINES] if not line.startswith("#")]
     if 2 * sum(_LINE_PROTOCOL.match(row) is not None for row in rows) > len(rows):

@@ -208,7 +208,8 @@ def _careful_cells(block: Block, dialect: Dialect) -> Cells:
             rows.append(cells[:needed])
             spans.append((start, end))
             continue
-        rejects.append(Reject(block.source, first + start, reason, "\n".join(lines[start:end])))
+        raw = "\n".join(map(block.line, range(start, end)))
+        rejects.append(Reject(block.source, first + start, reason, raw))
     columns = [text_array(cells) for cells in zip(*rows, strict=True)] or [text_array([])] * needed
     return Cells(
         _batch(columns, dialect),
