@@ -51,6 +51,7 @@ def sensors(rng, names, count, clocks, apart):
         ("Station", [17, 88, 3], 0),
         ("Ort der Messung", ["Dach", "Keller", "Hof"], 400),
         ("src", ["n1", "n2"], 30),
+        ("label", ["attic", "cellar"], 400),
     ],
 )
 def test_several_series_are_refused(save, count, clocks, order, column, names, apart):
@@ -77,6 +78,8 @@ LABELS = {
     "rssi": lambda rng, n, v: rng.randrange(-75, -70),
     "room": lambda rng, n, v: round(v),
     "motion_sensor": lambda rng, n, v: rng.randrange(2),
+    "tag": lambda rng, n, v: rng.choice(["ok", "check"]),
+    "label": lambda rng, n, v: "xyz"[n % 3],
     "millis": lambda rng, n, v: n % 10 * 100,
     "pump": lambda rng, n, v: rng.choice(["on", "off"]),
 }

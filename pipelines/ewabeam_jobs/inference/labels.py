@@ -20,9 +20,10 @@ class Sense(IntEnum):
     ENTITY = 0  # sensor, station_id: two of them are two series
     IDENTIFIER = 1  # id, job_name, or cells such as pump-3
     WORD = 2
-    NUMBER = 3
-    STATE = 4  # status, mode, or cells such as ok and warn
-    TIME = 5  # hour, millis, weekday: no part of any key
+    KIND = 3  # label, category: as often of a row as of a series
+    NUMBER = 4
+    STATE = 5  # status, mode, or cells such as ok and warn
+    TIME = 6  # hour, millis, weekday: no part of any key
 
 
 def _words(text: str) -> re.Pattern[str]:
@@ -40,11 +41,12 @@ _ALSO_MEASURED = _words(
 )
 _IDENTIFIERS = _words("id ids uid uuid name key no nr num number code")
 _STATES = _words(
-    "status state quality qc qf flags? valid(ity)? mode note notes comments? remarks? label "
-    "events? alarm alert error err fault warning message msg weather conditions? phase stage "
-    "shift level severity result reason operator user batch lot run session version firmware "
-    "dir(ection)? category class band tariff season"
+    "gateway receiver status state quality qc qf flags? valid(ity)? mode note notes comments? "
+    "remarks? events? alarm alert error err fault warning message msg weather conditions? phase "
+    "stage shift level severity result reason operator user batch lot run session version "
+    "firmware dir(ection)? band tariff season"
 )
+_KINDS = _words("label category class")
 _TIME_PARTS = _words(
     "he period interval slot step year month week weekday day dow doy hour hr minute sec(ond)?s? "
     "[mun]s(ec)? (milli|micro|nano).* frac(tion)? subsec.* time.* date.* ts clock seq(uence)? "
@@ -79,6 +81,8 @@ def sense_of(name: str, cells: Sequence[str] = ()) -> Sense:
     def mostly(test: Callable[[str], object]) -> bool:
         return 2 * sum(bool(test(cell.strip().lower())) for cell in cells) > len(cells)
 
+    states = sum(bool(_STATE_CELLS.fullmatch(cell.strip().lower())) for cell in cells)
+    holds_states = 2 * states >= len(cells) > 0
     words = _words_of(name)
     identifies = _IDENTIFIERS.fullmatch(words[-1]) is not None
     subject = words[-2] if identifies and len(words) > 1 else words[-1]
@@ -88,13 +92,14 @@ def sense_of(name: str, cells: Sequence[str] = ()) -> Sense:
         is_measured = len(words) > 1 or bool(_ALSO_MEASURED.fullmatch(subject))
         is_measured = is_measured or mostly(re.compile(r"[.,]\d*[1-9]").search)
         if identifies or not (numeric and is_measured):
-            is_state = not identifies and mostly(_STATE_CELLS.fullmatch)
-            return Sense.STATE if is_state else Sense.ENTITY
+            return Sense.STATE if holds_states and not identifies else Sense.ENTITY
     is_time = _TIME_PARTS.fullmatch(subject) or mostly(re.compile(SHIFTING_ZONE).match)
     if is_time or mostly(_CALENDAR_CELLS.fullmatch) or (not numeric and mostly(looks_like_time)):
         return Sense.TIME
-    if _STATES.fullmatch(subject) or mostly(_STATE_CELLS.fullmatch):
+    if _STATES.fullmatch(subject) or holds_states:
         return Sense.STATE
+    if _KINDS.fullmatch(subject) and not numeric:
+        return Sense.KIND
     if identifies or (not numeric and mostly(re.compile(r"^[a-z]\S*\d|\w[./:]\w").search)):
         return Sense.IDENTIFIER
     return Sense.NUMBER if numeric else Sense.WORD

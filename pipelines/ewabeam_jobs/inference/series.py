@@ -74,6 +74,10 @@ class _Label:
         return sense_of(self.name, as_text(cells).to_pylist())
 
     @property
+    def is_flag(self) -> bool:
+        return self.count == 2 and "0" in as_text(self.column.unique()).to_pylist()
+
+    @property
     def rank(self) -> tuple[Sense, int, int]:
         return self.sense, rank_of(self.name), self.count
 
@@ -245,7 +249,7 @@ class _Judge:
         """The labels alternate, as sensors on one line do, where a state would last a while."""
         if label.sense > Sense.NUMBER or not self._repeats(split := _split(groups, label.codes)):
             return False
-        if label.sense == Sense.NUMBER and 10 * _count(split) > len(split):
+        if label.sense == Sense.NUMBER and 5 * _count(split) > len(split):
             return False
         pooled, own = _Walk(groups, self.in_time), _Walk(split, self.in_time)
         switches = pooled.switches(label.codes)
@@ -256,8 +260,10 @@ class _Judge:
         if across < 0.75 * within:
             return False  # the readings run on from label to label
         steady = own.steadiness(self.times) >= 0.8
-        if label.sense == Sense.NUMBER:
-            return steady and switches.mean() > 0.3 and across > _JUMP * within
+        if label.sense >= Sense.KIND:
+            # The rows of a flag for bad readings jump too, but are few and come at no pace.
+            is_common = switches.mean() > 0.3 and (steady or not label.is_flag)
+            return bool(is_common and across > _JUMP * within)
         if steady and (
             pooled.steadiness(self.times) < 0.6 or switches.sum() > 0.9 * pooled.follows.sum()
         ):
