@@ -54,12 +54,19 @@ class Partitioning(NamedTuple):
         return months
 
     def split(self, batch: pa.RecordBatch) -> Iterator[tuple[str, pa.RecordBatch]]:
+        unit = "datetime64[D]" if self.by == "day" else "datetime64[M]"
+        times = to_numpy(batch.column(TIME), np.int64)
+        first, last = (
+            (np.array([times.min(), times.max()]) // DAY).view("datetime64[D]").astype(unit)
+        )
+        if first == last:
+            yield str(first), batch
+            return
         periods = self.periods(batch).view(np.int64)
         if (periods[1:] < periods[:-1]).any():
             order = np.argsort(periods, kind="stable")
             batch, periods = batch.take(to_arrow(order)), periods[order]
         starts = [0, *(np.flatnonzero(periods[1:] != periods[:-1]) + 1).tolist()]
-        unit = "datetime64[D]" if self.by == "day" else "datetime64[M]"
         for start, end in zip(starts, [*starts[1:], len(batch)], strict=True):
             yield str(periods[start].astype(unit)), batch[start:end]
 
@@ -80,7 +87,7 @@ class DataFiles:
         self._open: tuple[ExitStack, TableFile, Path] | None = None
         self._held: dict[str, list[pa.RecordBatch]] = {}
         self._sizes: dict[str, int] = {}
-        self._rows = 0
+        self._rows, self._furthest = 0, ""
 
     def write(self, batch: pa.RecordBatch) -> None:
         if not len(batch):
@@ -94,6 +101,9 @@ class DataFiles:
             self._sizes[partition] = self._sizes.get(partition, 0) + int(row_bytes * len(rows))
         if self._open and (current := self._open[1].partition) in self._held:
             self._release(str(current))
+        if len(self._held) == 1 and min(self._held) > self._furthest:  # as rows in time order come
+            self._furthest = min(self._held)
+            self._release_all()
         if sum(self._sizes.values()) > _HELD_BYTES:
             self._release_all()
 
