@@ -93,6 +93,15 @@ def test_an_export_written_again_after_a_backfill():
     assert bits(rows_in()) == batch_of(ROWS)
 
 
+def test_a_growing_export_repeats_no_row_of_a_key_that_was_forgotten_and_came_back():
+    for end in (50, 100, 150):
+        LOG.write_text(HEADER + lines(ROWS[:end][::-1]))
+        assert etl() == 0
+        assert end > 50 or main(["state", "state", "--forget", "s0"]) == 0
+    kept = [r for number, r in enumerate(ROWS) if number >= 50 or r["sensor"] != "s0"]
+    assert bits(rows_in()) == batch_of(ROWS[:50]) | batch_of(kept)
+
+
 def test_with_no_output_to_look_in_repeated_rows_are_late(capsys):
     append(LOG, ROWS[:100])
     assert etl(output="-") == 0

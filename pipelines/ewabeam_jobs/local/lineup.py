@@ -19,7 +19,7 @@ from ewabeam_jobs.connectors.source import Poll
 from ewabeam_jobs.formats.rows import Rows
 from ewabeam_jobs.local.half_lines import HalfLines
 from ewabeam_jobs.local.job import StreamJob
-from ewabeam_jobs.local.recall import Recall, with_forgotten
+from ewabeam_jobs.local.recall import Outset, Recall
 from ewabeam_jobs.local.refold import Rewind, earliest_late
 from ewabeam_jobs.local.repeats import Repeats
 from ewabeam_jobs.local.waiting import Waiting
@@ -52,6 +52,7 @@ class Lineup:
             waiting.rows = self.halves.without(waiting.rows)
         self.undone, rejects = self.halves.undo()
         rules.reject(rejects)
+        self._outset = Outset(job.store, self._options, self.undone)
         if not self._refolds:
             self.halves.expect_more()
 
@@ -114,6 +115,7 @@ class Lineup:
         """Sorted, with each repeat once. `files` are those that gave rows beside the poll's."""
         repeats = self._repeats
         old: Batches = map(self.halves.without, self.rewind.old_rows()) if self.rewind else ()
+        old = map(self._outset.refolding, old) if repeats else old
         if not repeats or len(repeats.files.union(files)) < 2:
             in_order = self._sorted(chain(old, new))
             yield from whole_times(in_order) if self._options.duplicates == "last" else in_order
@@ -146,7 +148,7 @@ class Lineup:
         job = self._job
         if not self._repeats:
             return batches
-        folded = SeriesTable(self._options, with_forgotten(job.store, self._options, self.undone))
+        folded = SeriesTable(self._options, self._outset.seed)
         files = partial(job.sink.newest_files, job.store)
         recall = Recall(self._repeats, job.origins, folded, job.layouts.layout, self._rules, files)
         self._droppers.append(recall)

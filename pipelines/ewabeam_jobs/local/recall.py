@@ -12,10 +12,9 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from ewabeam.core.arrays import Numbers, to_arrow, to_mask, to_numpy
-from ewabeam.core.columns import NEVER
-from ewabeam.core.keys import key_bytes
+from ewabeam.core.keys import KeyIndex, key_bytes
 from ewabeam.core.plan import plan_for
-from ewabeam.core.series import Seed, SeriesTable
+from ewabeam.core.series import SeriesTable
 from ewabeam.options import Options
 from ewabeam.state.records import FORGOTTEN_UNTIL
 from ewabeam.state.store import Store
@@ -26,6 +25,7 @@ from ewabeam_jobs.formats.layout import Layout
 from ewabeam_jobs.formats.stores import blame_store
 from ewabeam_jobs.local.origins import LINE, Origins
 from ewabeam_jobs.local.repeats import Repeats
+from ewabeam_jobs.repeats.kinship import FOREVER
 from ewabeam_jobs.repeats.moments import fingerprints, times_of
 from ewabeam_jobs.rules import StreamRules
 
@@ -34,17 +34,34 @@ _LOOKED_AT_PER_ROW = 10
 _CHANGED = "its key and time are folded already, and the output holds no history to fold again"
 
 
-def with_forgotten(store: Store, options: Options, undone: Undo) -> Seed:
-    """The records that a fold starts from. A key with none may have been forgotten since."""
+class Outset:
+    """The records that a fold starts from. A key with none may have been forgotten once.
 
-    def seed(keys: list[bytes]) -> Iterator[tuple[bytes, bytes]]:
-        saved, forgotten = dict(store.seed(keys)), np.array(plan_for(options).blank, "<i8")
-        forgotten[0] = store.get(FORGOTTEN_UNTIL) or NEVER
+    Its rows from before that are in the output, though no refold takes them up.
+    """
+
+    def __init__(self, store: Store, options: Options, undone: Undo) -> None:
+        self._store, self._options, self._undone = store, options, undone
+        self._forgotten_until = store.get(FORGOTTEN_UNTIL)
+        self._refolded_from: dict[bytes, int] = {}
+
+    def refolding(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        """Must see the history's rows before it gives a `seed`."""
+        if self._forgotten_until is not None:
+            slots = (index := KeyIndex()).slots(key_bytes(batch, self._options.key))
+            np.minimum.at(firsts := np.full(len(index), FOREVER), slots, times_of(batch))
+            for key, time in zip(index.keys().to_pylist(), firsts.tolist(), strict=True):
+                self._refolded_from[key] = min(time, self._refolded_from.get(key, time))
+        return batch
+
+    def seed(self, keys: list[bytes]) -> Iterator[tuple[bytes, bytes]]:
+        saved, blank = dict(self._store.seed(keys)), np.array(plan_for(self._options).blank, "<i8")
         for key in keys:
-            if record := undone.get(key, saved.get(key, forgotten.tobytes())):
+            if record := self._undone.get(key, saved.get(key)):
                 yield key, record
-
-    return seed
+            elif self._forgotten_until is not None:
+                blank[0] = min(self._forgotten_until, self._refolded_from.get(key, FOREVER) - 1)
+                yield key, blank.tobytes()
 
 
 class Recall:
