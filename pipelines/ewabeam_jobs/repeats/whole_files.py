@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from ewabeam_jobs import console
-from ewabeam_jobs.connectors.files.copies import CopyRule
+from ewabeam_jobs.connectors.files.copies import CopyRule, likely_originals_first
 from ewabeam_jobs.formats.files import InputFile
 from ewabeam_jobs.formats.layout import Layout
 from ewabeam_jobs.formats.rows import Rows
@@ -18,7 +18,7 @@ class WholeFiles:
 
     def __init__(self, files: list[InputFile], layout: Layout, settings: Settings) -> None:
         rule = CopyRule(layout.options, bool(layout.time), settings.duplicates == "all")
-        self._originals, self._layout = rule.copies_among(files), layout
+        self._originals, self._layout = rule.copies_among(likely_originals_first(files)), layout
         self._copies = [file for file in files if file.path in self._originals]
         self.files = [file for file in files if file.path not in self._originals]
         self.kin = None

@@ -9,7 +9,7 @@ from ewabeam.errors import DataError
 from ewabeam.state.records import Digest
 from ewabeam_jobs.connectors.files.contents import HEAD_BYTES, TABLE_MARKS, Content, head_of
 from ewabeam_jobs.formats.files import InputFile
-from ewabeam_jobs.formats.names import are_named_alike, is_rotation, partition_of
+from ewabeam_jobs.formats.names import are_named_alike, is_rotation, partition_of, source_order
 from ewabeam_jobs.formats.options import ReadOptions
 
 _LONGEST_PROBE = 1 << 18
@@ -96,6 +96,11 @@ class CopyRule:
             if self.allows(copy.file.path, holder.file.path, lines):
                 return copy.file.path, holder.file.path
         return None
+
+
+def likely_originals_first(files: Iterable[InputFile]) -> list[InputFile]:
+    """A copy's name is mostly the longer one. The original's decides its place among ties."""
+    return sorted(files, key=lambda f: (len(os.path.basename(f.path)), source_order(f.path)))
 
 
 def _beginning_alike(heads: dict[InputFile, bytes]) -> list[InputFile]:

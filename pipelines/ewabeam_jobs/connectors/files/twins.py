@@ -1,6 +1,7 @@
 """Copies among watched files. Each byte of a content is folded from the first file to hold it."""
 
 import os
+import re
 from collections import ChainMap
 from contextlib import suppress
 from functools import cached_property
@@ -8,7 +9,7 @@ from functools import cached_property
 from ewabeam.errors import DataError
 from ewabeam.state.records import Digest, ReadFile
 from ewabeam_jobs.connectors.files.contents import HEAD_BYTES, Content, Heads
-from ewabeam_jobs.connectors.files.copies import CopyRule
+from ewabeam_jobs.connectors.files.copies import CopyRule, likely_originals_first
 from ewabeam_jobs.formats.files import InputFile
 from ewabeam_jobs.formats.names import absolute
 
@@ -31,7 +32,7 @@ class Twins:
         self._numbers |= {file.path: number for number, file in known.items()}
         files = [InputFile(file.path, file.stamp.size) for file in known.values()]
         heads = {content.file: content.head for content in fresh}
-        self._originals = self._rule.copies_among([*files, *heads], heads)
+        self._originals = self._rule.copies_among([*files, *likely_originals_first(heads)], heads)
         return sorted(heads, key=lambda file: self._depth(file.path))
 
     def linked(self, new: ReadFile, content: Content) -> ReadFile:
@@ -48,6 +49,8 @@ class Twins:
                 candidates.append(number)
         for number in filter(None, candidates):
             twin = self._files[number].twin or number
+            if _is_only_a_header(content.head[: self._files[number].digest.length]):
+                continue
             # A file that is put back as it once was must replace what came between.
             if (self._files[twin].first_edition or twin) != new.first_edition:
                 return new._replace(twin=twin)
@@ -78,12 +81,16 @@ class Twins:
             if twin.digest.length <= file.digest.length:
                 if content.extend(start, twin.digest.length) == twin.digest:
                     return twin.digest, twin.path
-                continue
-            with suppress(DataError):
-                other = Content(InputFile(twin.path, twin.stamp.size), self._rule.options)
-                if other.starts_with(file.digest):
-                    return file.digest, twin.path
+            elif twin.present and self._holds(twin, file.digest):
+                return file.digest, twin.path
         return start, ""
+
+    def _holds(self, twin: ReadFile, digest: Digest) -> bool:
+        """Its name may have passed to other content meanwhile, even to the file that asks."""
+        with suppress(DataError):
+            content = Content(InputFile(twin.path, twin.stamp.size), self._rule.options)
+            return content.starts_with(twin.digest, ends_only=True) and content.starts_with(digest)
+        return False
 
     @cached_property
     def _groups(self) -> dict[int, set[int]]:
@@ -99,6 +106,11 @@ class Twins:
         while (path := self._originals.get(path, "")) and depth <= len(self._originals):
             depth += 1
         return depth
+
+
+def _is_only_a_header(text: bytes) -> bool:
+    """All of a log's files begin with it, and it makes no twins of them."""
+    return re.fullmatch(rb"[^\d\n]*\n?", text) is not None
 
 
 def _stem(path: str) -> str:

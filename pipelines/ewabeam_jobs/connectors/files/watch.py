@@ -178,8 +178,21 @@ class _Look:
         number = self._at.get(absolute(content.file.path))
         if number is None or not self._watch.still_holds(content, number, stamp):
             return False
+        if self._is_a_longer_rotation(content, self._watch.known[number]):
+            return False
         self._strays.remove(number)
         return self._take(content, stamp, self._watch.known[number], number)
+
+    def _is_a_longer_rotation(self, content: Content, file: ReadFile) -> bool:
+        """A rotation that held only the header seems to grow when the next one takes its name."""
+        is_rotated = source_order(file.path)[0] != file.path
+        others = (self._watch.known[n] for n in (self._heads.of(content) if is_rotated else ()))
+        return any(
+            other.digest.length > file.digest.length
+            and is_rotation(file.path, other.path)
+            and content.starts_with(other.digest)
+            for other in others
+        )
 
     def _recognise(self, content: Content, stamp: Stamp) -> bool:
         """Takes the rest of a known file that has a new name."""
