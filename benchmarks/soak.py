@@ -54,9 +54,12 @@ class Scene:
     def output(self):
         return rows_in("out")
 
+    def is_done(self):
+        return len(self.output()) >= PIECE_ROWS * len(self.pieces)
+
     def finish(self):
         with running(self.command()) as process:
-            wait_for(lambda: len(self.output()) >= PIECE_ROWS * len(self.pieces), process)
+            wait_for(self.is_done, process)
             process.terminate()
             assert process.wait(60) in (0, -15)
 
@@ -124,6 +127,20 @@ def staged():
     return set(os.listdir("state/staging")) if os.path.isdir("state/staging") else set()
 
 
+def wait_for_commit(scene, process, earlier):
+    """On a busy machine a whole commit can pass unseen, and then all rows are out."""
+    check_at = time.monotonic() + 10
+
+    def has_come():
+        nonlocal check_at
+        if time.monotonic() < check_at:
+            return staged() - earlier
+        check_at = time.monotonic() + 10
+        return scene.is_done()
+
+    wait_for(has_come, process, pause=0.001)
+
+
 def kill_once(scene, restart_broker):
     """True if the kill found the job running. Most kills are aimed into a commit."""
     chance, earlier = scene.chance, staged()
@@ -134,13 +151,13 @@ def kill_once(scene, restart_broker):
         else:
             for _ in range(chance.randint(1, 2)):
                 scene.feed()
-                wait_for(lambda before=earlier: staged() - before, process, pause=0.001)
+                wait_for_commit(scene, process, earlier)
                 earlier = staged()
             if restart_broker:
                 scene.kafka.kill()
                 scene.kafka.start()
                 scene.feed()
-                wait_for(lambda: staged() - earlier, process, pause=0.001)
+                wait_for_commit(scene, process, earlier)
             time.sleep(chance.uniform(0, chance.choice([0.01, 0.05, 0.3])))
         assert not process.poll(), "the job failed"
     return process.returncode != 0
