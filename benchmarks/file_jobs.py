@@ -28,12 +28,8 @@ JOBS = {
     "jsonl": ("JSON Lines to Parquet", {"form": "jsonl"}, [], ["timed"]),
     "skewed": ("300,000 skewed keys", {"rows": 33 * M, "keys": 300_000, "kind": "skewed"}, [], []),
     "integer": ("700 integer keys", {"rows": 33 * M, "keys": 700, "kind": "integer"}, [], []),
-    "rounded": (
-        "rounded readings with gaps",
-        {"rows": 33 * M, "keys": 90, "kind": "rounded"},
-        [],
-        [],
-    ),
+    "gaps": ("readings with gaps", {"rows": 33 * M, "keys": 90, "kind": "gaps"}, [], []),
+    "unrounded": ("unrounded readings", {"decimals": None}, [], []),
     "small": ("small input", {"rows": M}, [], []),
 }
 # These also run beside what they cannot do without.

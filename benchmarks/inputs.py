@@ -22,7 +22,8 @@ class Readings:
     values: int = 1
     form: str = "parquet"
     files: int = 1
-    kind: str = "plain"  # "skewed" keys, "integer" keys, or "rounded" readings with gaps
+    kind: str = "plain"  # "skewed" keys, "integer" keys, or readings with "gaps"
+    decimals: int | None = 2  # as sensors send them
 
     @property
     def value_names(self):
@@ -46,11 +47,10 @@ class Readings:
                 "ts": pa.array(START_MICROS + ticks * 1000, pa.timestamp("us")),
             }
             for name in self.value_names:
-                columns[name] = numbers = chance.normal(20, 5, len(rows))
-                if self.kind == "rounded":
-                    columns[name] = pa.array(numbers.round(1), mask=chance.random(len(rows)) < 0.02)
-                elif self.form != "parquet":
-                    columns[name] = numbers.round(3)
+                numbers = chance.normal(20, 5, len(rows))
+                numbers = numbers if self.decimals is None else numbers.round(self.decimals)
+                gaps = chance.random(len(rows)) < 0.02 if self.kind == "gaps" else None
+                columns[name] = pa.array(numbers, mask=gaps)
             yield pa.table(columns)
 
     def table(self):

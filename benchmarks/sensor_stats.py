@@ -16,7 +16,10 @@ SECONDS = pl.col("ts").diff().dt.total_microseconds() / 1e6
 
 def _table(rows):
     """Rounded readings with gaps. `other` is missing where they are, which spares the peers."""
-    frame, chance = pl.from_arrow(Readings(rows, kind="rounded").table()), np.random.default_rng(1)
+    frame, chance = (
+        pl.from_arrow(Readings(rows, kind="gaps", decimals=1).table()),
+        np.random.default_rng(1),
+    )
     return frame.with_columns(
         other=(X + chance.normal(0, 5, rows)).round(1),
         weight=chance.integers(1, 100, rows).astype(float),

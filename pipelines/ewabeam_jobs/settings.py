@@ -41,6 +41,7 @@ class Settings:
     summary: str | None = None
     runner: str = "local"
     beam_flags: tuple[str, ...] = ()
+    threads: int | None = None
     only: tuple[str, ...] = ()
     forget: tuple[str, ...] = ()
     late: str | None = None
@@ -76,6 +77,8 @@ class Settings:
             command, tuple(inputs), ReadOptions(**reading), averages, beam_flags=tuple(beam), **own
         )
         settings._check_places()
+        if settings.threads is not None and settings.threads < 1:
+            raise UsageError(f"--threads {settings.threads} must be 1 or more")
         if beam and settings.runner == "local":
             raise UsageError("flags after -- go to Beam, and need a --runner other than local")
         if command in ("etl", "stream"):

@@ -27,7 +27,7 @@ from ewabeam.core.columns import (
 from ewabeam.core.keys import KeyIndex, coded, key_bytes
 from ewabeam.core.ordering import time_order
 from ewabeam.core.series import SeriesTable, Stats, stat_columns
-from ewabeam.core.threads import map_ahead
+from ewabeam.core.threads import check_threads, limited, map_ahead, stage_threads
 from ewabeam.errors import DataError, UsageError
 from ewabeam.frames import frame_of
 from ewabeam.keywords import Keywords, OnChange, continues, spelled_out
@@ -39,12 +39,15 @@ Late: TypeAlias = Annotated[
     "A row older than its key's last folded one makes the update fail and change nothing, "
     "or gets null stats and true in a column `late`.",
 ]
+Threads: TypeAlias = Annotated[
+    int | None, "The most cores to use. Default: those that the process may use."
+]
 _CHUNK_ROWS = 1 << 18
 _PAGE_WORDS = 512
 
 
 @spelled_out
-def smooth(table: Table, **options: Unpack[Keywords]) -> Table:
+def smooth(table: Table, *, threads: Threads = None, **options: Unpack[Keywords]) -> Table:
     """Add each key's averages to a pyarrow, pandas or Polars table.
 
     Rows are folded in `time` order (row order without it) and come back in the order given.
@@ -53,7 +56,7 @@ def smooth(table: Table, **options: Unpack[Keywords]) -> Table:
     >>> smooth(pa.table({"temp": [40, 49]}), value="temp", stats="raw,mean").to_pydict()
     {'temp': [40, 49], 'temp_raw': [4.0, 8.5], 'temp_mean': [40.0, 44.5]}
     """
-    return Smoother(**options).update(table)
+    return Smoother(threads=threads, **options).update(table)
 
 
 class Smoother:
@@ -63,13 +66,17 @@ class Smoother:
     """
 
     _loaded_with: Options | None = None
+    _threads: int | None = None
 
     @spelled_out
-    def __init__(self, *, late: Late = "error", **options: Unpack[Keywords]) -> None:
+    def __init__(
+        self, *, late: Late = "error", threads: Threads = None, **options: Unpack[Keywords]
+    ) -> None:
         """Begin with no key."""
         if late not in ("error", "mark"):
             raise UsageError(f"late={late!r} must be error or mark")
-        self._late, self._turn = late, threading.Lock()
+        check_threads(threads)
+        self._late, self._threads, self._turn = late, threads, threading.Lock()
         self._series = SeriesTable(Options.of(**options))
         self._series.options.check_has_time()
 
@@ -87,6 +94,7 @@ class Smoother:
         path: str | os.PathLike[str],
         *,
         late: Late = "error",
+        threads: Threads = None,
         on_change: OnChange = None,
         **options: Unpack[Keywords],
     ) -> "Smoother":
@@ -96,7 +104,7 @@ class Smoother:
         """
         from ewabeam.state.store import load_series
 
-        smoother, series = cls(late=late), load_series(path)
+        smoother, series = cls(late=late, threads=threads), load_series(path)
         wanted = series.options.changed(**options) if options else series.options
         if "*" in wanted.value:
             wanted = wanted.changed(value=series.options.value)
@@ -128,7 +136,7 @@ class Smoother:
     def update(self, table: Table) -> Table:
         """Fold more rows, and return them with their stats."""
         frame = frame_of(table)
-        with self._turn:
+        with self._turn, limited(self._threads):
             options = self._series.options
             if not len(self._series):
                 options = settled(options, frame.numeric_columns())
@@ -196,7 +204,7 @@ class Smoother:
                 KEY, coded(keys, indexes[threading.get_ident()]) if few else keys
             )
 
-        starts, threads = range(0, len(table), _CHUNK_ROWS), min(max(pa.cpu_count() - 1, 2), 4)
+        starts, threads = range(0, len(table), _CHUNK_ROWS), stage_threads()
         with suppress(DataError), ExitStack() as undo:
             undo.callback(series.restore, before)
             with closing(map_ahead(prepared, starts, threads, threads)) as chunks:

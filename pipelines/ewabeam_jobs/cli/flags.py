@@ -93,6 +93,7 @@ GROUPS: dict[str, list[Flag]] = {
         Flag("--forget KEY ...", "start this key afresh; the job must be stopped", ("state",)),
         Flag("--rejects FILE", "JSON Lines of what could not be read (default: beside the output)"),
         Flag("--strict", "fail at the first reject"),
+        Flag("--threads N", "use at most so many cores (default: all that it may)", parse=_whole),
         Flag("-q --quiet", "print errors only", EVERY),
         Flag("--summary FILE", "write how the run ended, as JSON", EVERY),
     ],

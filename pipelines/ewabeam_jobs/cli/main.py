@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from ewabeam import __version__
+from ewabeam.core.threads import limited
 from ewabeam.errors import EwabeamError, UsageError
 from ewabeam_jobs import console, startup, summary
 from ewabeam_jobs.cli.commands import COMMANDS
@@ -66,7 +67,8 @@ def _run(settings: Settings) -> None:
         Path(settings.summary).write_text('{"status": "running"}\n')
     try:
         summary.tracked(summary.Summary())
-        counts = COMMANDS[settings.command].run(settings)
+        with limited(settings.threads):
+            counts = COMMANDS[settings.command].run(settings)
         ending = {"status": "done", **(asdict(counts) if counts else {})}
         if counts:
             console.note(str(counts))

@@ -20,6 +20,7 @@ from apache_beam.portability.api import beam_job_api_pb2, beam_job_api_pb2_grpc
 from apache_beam.runners import create_runner
 
 from ewabeam import errors
+from ewabeam.core.threads import thread_count
 from ewabeam_jobs.console import note
 from ewabeam_jobs.flink import java
 from ewabeam_jobs.flink.jobserver import job_server
@@ -136,7 +137,7 @@ def _launch_flink(stack: ExitStack, beam_args: Sequence[str]) -> Launch:
         settings = {"rest.bind-address": java.LOOPBACK, "rest.bind-port": str(port)}
         # Workers that import and compile on busy cores can starve a heartbeat, and none is needed.
         settings |= {"heartbeat.timeout": "3600000", "pekko.ask.timeout": "10 min"}
-        slots = os.cpu_count() or 1
+        slots = thread_count()
     else:
         master = Master(flink.flink_master)
         slots = master.call("/overview")["slots-available"]

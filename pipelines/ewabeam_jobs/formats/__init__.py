@@ -17,7 +17,10 @@ class Format(NamedTuple):
 
 FORMATS = {
     "parquet": Format(
-        (b"PAR1",), (".parquet", ".pq"), "parquet:ParquetTable", writer="parquet:ParquetWriter"
+        (b"PAR1",),
+        (".parquet", ".pq"),
+        "parquet:ParquetTable",
+        writer="parquet_writer:ParquetWriter",
     ),
     "arrow": Format((b"ARROW1", b"\xff" * 4), (".arrow", ".feather"), "arrow:ArrowTable"),
     "workbook": Format((b"PK\3\4", b"\xd0\xcf\x11\xe0"), (".xlsx",), lines="workbooks:as_csv"),

@@ -10,6 +10,8 @@ from ewabeam_jobs.formats.files import blaming, open_file
 from ewabeam_jobs.formats.rows import Cells
 from ewabeam_jobs.formats.tables import Table
 
+_ON_THIS_THREAD = pa.ipc.IpcReadOptions(use_threads=False)
+
 
 class ArrowTable(Table):
     def cells(self) -> Iterator[Cells]:
@@ -28,10 +30,10 @@ class ArrowTable(Table):
         stream.seek(0)
         try:
             if is_file:
-                reader = pa.ipc.open_file(stream)
+                reader = pa.ipc.open_file(stream, options=_ON_THIS_THREAD)
                 yield from map(reader.get_batch, range(reader.num_record_batches))
             else:
-                yield from pa.ipc.open_stream(stream)
+                yield from pa.ipc.open_stream(stream, options=_ON_THIS_THREAD)
         except MemoryError as error:  # Arrow allocates whatever length the file states
             raise DataError(
                 f"{self.file.path} is damaged, or holds a batch that is too large to load: {error}"

@@ -1,20 +1,12 @@
-"""Reading and writing Parquet."""
+"""Reading Parquet."""
 
-import base64
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import islice
-from typing import IO, Any
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from ewabeam.core.arrays import one_array, to_numpy
-from ewabeam.core.columns import visible
-from ewabeam.core.dictionaries import compact
-from ewabeam.options import Options, is_hidden
 from ewabeam_jobs.formats import limits
 from ewabeam_jobs.formats.columns import conformed
 from ewabeam_jobs.formats.files import InputFile, blaming, open_file
@@ -22,9 +14,6 @@ from ewabeam_jobs.formats.rows import Cells
 from ewabeam_jobs.formats.tables import Run, Table, Task, parquet_footer
 from ewabeam_jobs.formats.texts import folded
 
-_GROUP_ROWS = 1 << 20
-_GROUP_BYTES = 48 << 20
-_SAMPLE_ROWS = 1 << 16
 _SHORT_TEXT_BYTES = 128
 
 
@@ -124,101 +113,3 @@ def _codes_pay(chunk: pq.ColumnChunkMetaData) -> bool:
     code_bits = 8 * (chunk.total_compressed_size - dictionary_bytes) / rows
     least_texts = min(2 ** min(code_bits, 32), rows) / 2
     return bool(chunk.total_uncompressed_size > _SHORT_TEXT_BYTES * least_texts)
-
-
-class ParquetWriter:
-    """Chooses each column's encoding for speed and size from its first rows."""
-
-    def __init__(self, file: IO[bytes], schema: pa.Schema, options: Options, *_: object) -> None:
-        self._file, self._options = file, options
-        # The input's metadata, such as pandas', would describe other columns than these.
-        self._schema = pa.schema([field for field in schema if not is_hidden(field.name)])
-        self._writer: pq.ParquetWriter | None = None
-        self._held: list[pa.RecordBatch] = []
-        self._rows = self._size = 0
-
-    def write(self, batch: pa.RecordBatch) -> None:
-        self._held.append(batch := visible(batch))
-        self._rows += len(batch)
-        self._size += batch.nbytes
-        if self._rows >= _GROUP_ROWS or self._size >= _GROUP_BYTES:
-            self._write_group()
-
-    def close(self) -> None:
-        try:
-            if self._held or self._writer is None:
-                self._write_group()
-        finally:
-            if self._writer is not None:
-                self._writer.close()
-
-    def _write_group(self) -> None:
-        table = pa.Table.from_batches(self._held, self._schema)
-        self._held, self._rows, self._size = [], 0, 0
-        # With one dictionary for the group Arrow copies the codes; with several it gives them up.
-        columns = [
-            compact(one_array(column)) if pa.types.is_dictionary(column.type) else column
-            for column in table.columns
-        ]
-        table = pa.Table.from_arrays(columns, schema=self._schema)
-        if self._writer is None:
-            settings = _settings(table[:_SAMPLE_ROWS], self._options)
-            self._writer = pq.ParquetWriter(
-                self._file, self._schema, store_schema=False, **settings
-            )
-            self._writer.add_key_value_metadata({"ARROW:schema": self._declared_schema()})
-        if len(table):
-            self._writer.write_table(table, row_group_size=len(table))
-
-    def _declared_schema(self) -> bytes:
-        """The types that readers give back. A key is a dictionary here only for speed."""
-        fields = [
-            field.with_type(field.type.value_type)
-            if field.name in self._options.key and pa.types.is_dictionary(field.type)
-            else field
-            for field in self._schema
-        ]
-        return base64.b64encode(pa.schema(fields).serialize())
-
-
-def _settings(sample: pa.Table, options: Options) -> dict[str, Any]:
-    if any(pa.types.is_nested(field.type) for field in sample.schema):
-        return {"compression": "zstd"}  # settings by column would need each leaf's path
-    dictionary, encoding, compression = [], {}, {}
-    for name, column in zip(sample.column_names, sample.columns, strict=True):
-        kind, compression[name] = column.type, "zstd"
-        if pa.types.is_integer(kind) and _jumps(column) and _repeats(column):
-            dictionary.append(name)
-        elif pa.types.is_integer(kind) or pa.types.is_timestamp(kind) or pa.types.is_date(kind):
-            encoding[name] = "DELTA_BINARY_PACKED"
-        elif kind == pa.float64() and not _repeats(column):
-            compression[name] = "snappy" if _shrinks(column) else "none"
-        elif kind != pa.string() or _repeats(column):
-            dictionary.append(name)
-    return {
-        "use_dictionary": dictionary,
-        "column_encoding": encoding,
-        "compression": compression,
-        "write_statistics": [options.time] if options.time in sample.column_names else False,
-        "write_batch_size": 1 << 14,
-        "max_rows_per_page": 1 << 17,
-    }
-
-
-def _jumps(column: pa.ChunkedArray) -> bool:
-    """Whether it often steps back, as the counts of interleaved keys do."""
-    steps_back = pc.sum(pc.less(column[1:], column[:-1]), min_count=0).as_py()
-    return bool(10 * steps_back > len(column))
-
-
-def _repeats(column: pa.ChunkedArray) -> bool:
-    if column.type not in (pa.float64(), pa.int64()):
-        return bool(2 * len(column.unique()) <= len(column))
-    words = np.sort(to_numpy(one_array(column.drop_null()), np.int64))  # far quicker than hashing
-    return bool(2 * (np.count_nonzero(words[1:] != words[:-1]) + 1) <= len(column))
-
-
-def _shrinks(column: pa.ChunkedArray) -> bool:
-    """Floats of full precision do not, and trying costs half as much again as writing them."""
-    numbers = to_numpy(one_array(column.drop_null()), np.float64)
-    return bool(len(pa.compress(numbers, "snappy")) < 0.99 * numbers.nbytes)

@@ -21,13 +21,12 @@ from ewabeam_jobs.formats.texts import content
 
 _CHUNK_CELLS, _CHUNK_BYTES = 3 << 17, 8 << 20  # a few chunks are held as text at once
 WHOLE = {b"ewabeam": b"whole"}  # marks a field of floats that prints 17.0 as 17
-_THREADS = 2  # orjson holds the GIL, so more would only wait
 
 
 class TextWriter:
     def __init__(self, file: IO[bytes], render: Callable[[pa.RecordBatch], pa.Array]) -> None:
         self._file, self._render = file, render
-        self._ahead: Pending[pa.Array] = Pending(_THREADS)
+        self._ahead: Pending[pa.Array] = Pending()
 
     def write(self, batch: pa.RecordBatch) -> None:
         batch = visible(batch)
@@ -35,7 +34,7 @@ class TextWriter:
         rows = max(math.ceil(len(batch) / math.ceil(chunks)), 1)
         for start in range(0, len(batch), rows):
             self._ahead.start(self._render, batch[start : start + rows])
-            for lines in self._ahead.results(leave=2 * _THREADS):
+            for lines in self._ahead.results(leave=2 * self._ahead.threads):
                 self._file.write(content(lines).data)
 
     def close(self) -> None:

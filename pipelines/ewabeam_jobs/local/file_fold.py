@@ -7,7 +7,6 @@ that overlap always step back, so they are looked for only there.
 
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, closing
 from dataclasses import dataclass, field
 from functools import partial
@@ -22,7 +21,7 @@ from ewabeam.core.arrays import to_arrow
 from ewabeam.core.columns import TIME
 from ewabeam.core.ordering import is_sorted, sorted_batches
 from ewabeam.core.series import Folded, SeriesTable
-from ewabeam.core.threads import behind
+from ewabeam.core.threads import Pending, behind
 from ewabeam.options import Options
 from ewabeam_jobs import console
 from ewabeam_jobs.batch_events import BatchWatch
@@ -52,19 +51,18 @@ class _Target(Protocol):
 Target = TypeVar("Target", bound=_Target)
 
 
-def _head_start(
-    batches: Iterator[pa.RecordBatch], prepare: Callable[[], object]
-) -> Iterator[pa.RecordBatch]:
-    """Read on while `prepare` runs: importing Beam takes long, and uses one core."""
+def _head_start(batches: Iterator[pa.RecordBatch], module: str) -> Iterator[pa.RecordBatch]:
+    """Read on while `module` is imported: Beam takes long, and uses one core."""
     held: deque[pa.RecordBatch] = deque()
-    with ThreadPoolExecutor(1) as pool:
-        prepared, size = pool.submit(prepare), 0
+    with closing(Pending[object](1)) as preparing:
+        preparing.start(import_module, module)
+        size = 0
         for batch in batches:
             held.append(batch)
             size += batch.nbytes
-            if prepared.done() or size >= _HEAD_START_BYTES:
+            if preparing.is_done() or size >= _HEAD_START_BYTES:
                 break
-        prepared.result()
+        list(preparing.results())
     return chain((held.popleft() for _ in range(len(held))), batches)
 
 
@@ -122,7 +120,7 @@ class FileFold:
                 if self.watch:
                     self.watch.see(folded)
 
-            started = _head_start(batches, partial(import_module, "ewabeam_jobs.local.pipeline"))
+            started = _head_start(batches, "ewabeam_jobs.local.pipeline")
             from ewabeam_jobs.local.pipeline import fold_locally
 
             self._folding = True

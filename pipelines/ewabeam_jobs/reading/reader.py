@@ -7,7 +7,6 @@ from itertools import chain
 from threading import Lock
 
 import numpy as np
-import pyarrow as pa
 
 from ewabeam.core.arrays import Numbers
 from ewabeam.core.threads import ahead, map_ahead
@@ -21,7 +20,6 @@ from ewabeam_jobs.formats.tables import Task
 from ewabeam_jobs.inference.forms import whole_piece
 from ewabeam_jobs.reading.clock_changes import ClockChanges
 
-_MOST_THREADS = 6
 _MOST_TOGETHER, _BYTES_TOGETHER = 64, 4 * limits.MIB  # files that one thread reads in a row
 
 
@@ -62,8 +60,7 @@ def read_files(
             return step()
 
     alone = Lock()
-    threads = min(pa.cpu_count(), _MOST_THREADS)
-    done = map_ahead(run, ahead(steps(), 1), threads, depth=threads)
+    done = map_ahead(run, ahead(steps(), 1))
     parts = (rows for step in done for rows in step)
     return (joined(some) for some in neighbours(parts, _share_of_a_batch))
 

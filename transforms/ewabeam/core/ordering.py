@@ -18,7 +18,7 @@ from ewabeam.core.arrays import Numbers, concat, empty, to_arrow, to_numpy
 from ewabeam.core.columns import ORDER, TIME, readings
 from ewabeam.core.compiling import kernel
 from ewabeam.core.dictionaries import Dictionaries
-from ewabeam.core.threads import behind, map_ahead
+from ewabeam.core.threads import behind, map_ahead, stage_threads
 
 RUN_BYTES = 48 << 20  # sorted at once; a few such runs are in memory at any moment
 _MOST_THREADS = 3
@@ -117,7 +117,7 @@ def sorted_batches(
         yield from (dictionaries.decode(sort_batch(run, ties)) for run in first)
         return
     with tempfile.TemporaryDirectory(prefix=".ewabeam-spill-", dir=spill_dir) as folder:
-        spill, threads = _Spill(Path(folder), ties), min(pa.cpu_count(), _MOST_THREADS)
+        spill, threads = _Spill(Path(folder), ties), min(stage_threads(), _MOST_THREADS)
         # Popped, so that the list does not keep the first runs in memory.
         runs = chain((first.pop(0) for _ in range(2)), runs)
         list(map_ahead(spill.add, enumerate(runs), threads, depth=threads))

@@ -45,7 +45,7 @@ class TableParts(Parts):
     ) -> Iterator[pa.RecordBatch]:
         for path in (f"{self.table.place}/{file.path}" for file in files):
             with blaming(path), open_file(path) as stream:
-                for batch in pq.ParquetFile(stream).iter_batches(BATCH_ROWS):
+                for batch in pq.ParquetFile(stream).iter_batches(BATCH_ROWS, use_threads=False):
                     yield cast_to(batch, schema) if schema else batch
 
     def _batches(self, part: Part) -> Iterator[pa.RecordBatch]:

@@ -1,11 +1,11 @@
 """`batch --state`: leaves a state from which `etl` or `stream` goes on."""
 
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from ewabeam.core.series import SeriesTable
+from ewabeam.core.threads import Pending
 from ewabeam.errors import UsageError
 from ewabeam.options import Options
 from ewabeam.state.notes import Changes
@@ -41,9 +41,10 @@ def batch_state(
         digest = Content(file, layout.options).extend(Digest())
         return ReadFile(absolute(file.path), digest, stamp, whole=stamp.size == file.size)
 
-    with Store(state, write=True) as store, ThreadPoolExecutor(1) as pool:
+    with Store(state, write=True) as store, closing(Pending[ReadFile](1)) as read:
         check_replaceable(store, options)
-        read = pool.map(as_read, files)
+        for file in files:
+            read.start(as_read, file)
 
         def keep(table: SeriesTable, watched: WatchTable | None) -> None:
             with store.transaction():
@@ -52,14 +53,11 @@ def batch_state(
                 store.update(layout_notes("files", layout, options))
                 store.update({FILES[number]: None for number in store.all(FILES)})
                 rule = CopyRule(layout.options, bool(layout.time), settings.duplicates == "all")
-                store.update(_file_notes(list(read), rule.copies_among(files)))
+                store.update(_file_notes(list(read.results()), rule.copies_among(files)))
                 store.put(DUPLICATES, settings.duplicates)
                 store.put(BACKFILL, resolved(settings.output or "-"))
 
-        try:
-            yield keep
-        finally:
-            pool.shutdown(cancel_futures=True)
+        yield keep
 
 
 def _file_notes(read: list[ReadFile], originals: dict[str, str]) -> Changes:

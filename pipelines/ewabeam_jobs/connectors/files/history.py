@@ -62,13 +62,18 @@ def sweep_history(notes: Notes) -> None:
 def read_order(notes: Notes, number: int, rows: int) -> Iterator[pa.RecordBatch]:
     file = history_folder(notes) / history_names(number)[0]
     with pq.ParquetFile(file, page_checksum_verification=True) as order:
-        yield from order.iter_batches(rows)
+        yield from order.iter_batches(rows, use_threads=False)
 
 
 def read_undo(notes: Notes, number: int) -> Undo:
     file = history_folder(notes) / history_names(number)[1]
     with pq.ParquetFile(file, page_checksum_verification=True) as undo:
-        return dict(zip(*(column.to_pylist() for column in undo.read().columns), strict=True))
+        return dict(
+            zip(
+                *(column.to_pylist() for column in undo.read(use_threads=False).columns),
+                strict=True,
+            )
+        )
 
 
 class HistoryDraft:

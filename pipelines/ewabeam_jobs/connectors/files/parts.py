@@ -84,7 +84,7 @@ class Parts:
 
     def _batches(self, part: Part) -> Iterator[pa.RecordBatch]:
         with pq.ParquetFile(self.folder / self.name(part.number)) as parquet:
-            yield from parquet.iter_batches(BATCH_ROWS)
+            yield from parquet.iter_batches(BATCH_ROWS, use_threads=False)
 
     def _order(self, part: Part) -> Iterator[pa.RecordBatch]:
         return history.read_order(self.notes, part.number, BATCH_ROWS)

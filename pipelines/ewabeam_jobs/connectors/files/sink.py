@@ -130,7 +130,7 @@ def _shorten(file: Path, part: Part, form: str) -> None:
     """Takes a file back to the rows of `part`. In Parquet, more rows may make the same size."""
     shortened = file.with_name(f".{file.name}.tmp")
     if form == "parquet" and pq.read_metadata(file).num_rows > part.rows:
-        pq.write_table(pq.ParquetFile(file).read()[: part.rows], shortened)
+        pq.write_table(pq.ParquetFile(file).read(use_threads=False)[: part.rows], shortened)
     elif form != "parquet" and file.stat().st_size > part.size:
         shortened.write_bytes(file.read_bytes()[: part.size])
     else:
