@@ -17,8 +17,6 @@ from typing import Any, Union, get_args, get_origin, get_type_hints
 
 import pyarrow as pa
 
-from ewabeam.core.dictionaries import compact
-
 
 def stored(name: str, default: Any = dataclasses.MISSING) -> Any:
     """A dataclass field that is saved as `name`, which must then never change."""
@@ -74,6 +72,8 @@ def from_stored(kind: Any, saved: Any) -> Any:
 
 def rows_as_bytes(batch: pa.RecordBatch) -> bytes:
     """Arrow IPC, less the unused rest of the buffers and dictionaries that a slice points into."""
+    from ewabeam.core.dictionaries import compact  # loads Numba, which --help does without
+
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, batch.schema) as writer:
         writer.write_batch(pa.record_batch(list(map(compact, batch.columns)), schema=batch.schema))
