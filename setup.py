@@ -10,7 +10,7 @@ EXTRAS = {
     "delta": ["deltalake>=1.8"],
     "kafka": ["confluent-kafka>=2.6"],
     "metrics": ["prometheus-client>=0.20"],
-    "mqtt": ["paho-mqtt>=2.1"],
+    "mqtt": ["paho-mqtt>=2.2"],
     "xlsx": ["python-calamine>=0.12"],
     # What Beam YAML needs to start. Beam's own extra would also hold pandas below version 3.
     "yaml": ["docstring-parser>=0.15", "jinja2>=3", "jsonschema>=4.0.1", "pandas>=2.2.2"],
