@@ -60,7 +60,7 @@ class Layouts:
         self._settings, self._saved_options = settings, store.options
         self._medium = {"files": "files", "stdio": "stdin"}.get(settings.source_kind, "messages")
         self._first_seen: float | None = None
-        self._puzzled = False
+        self._puzzled = self._is_schema_fixed = False
         saved = store.get(LAYOUT)
         self.earlier = earlier = Layout.from_json(saved.layout) if saved else None
         if saved and earlier and (saved.medium == "messages") == (self._medium == "messages"):
@@ -75,7 +75,8 @@ class Layouts:
 
     def keep_earlier(self) -> None:
         """For a job whose rows wait where they are out of reach: no flag may change their form."""
-        if earlier := self.earlier:
+        self._is_schema_fixed = True
+        if (earlier := self.earlier) and not (self._carry and self.reading != earlier.options):
             self._check_unchanged(earlier.options, vars(self.reading))
             self.settle(lambda *_: earlier)
 
@@ -85,7 +86,9 @@ class Layouts:
             layout = found = (
                 self._beyond_doubt(survey) if can_wait else survey(self.reading, earlier)
             )
-            if earlier and earlier.options.typed_times == self.reading.typed_times:
+            if earlier and self._is_schema_fixed:
+                layout = _in_same_schema(found, earlier)
+            elif earlier and earlier.options.typed_times == self.reading.typed_times:
                 self._check(self._settings.options_for(found))
                 if self._output_has_rows():
                     layout = fitted(found, earlier, self._settings.format == "delta")
@@ -203,3 +206,13 @@ class Layouts:
     def _refusal(self, differences: Iterable[str]) -> StateError:
         ways = "rebuild|continue" if self._settings.runner == "local" else "continue"
         return made_otherwise(self._settings.state_folder, differences, f"--on-change {ways}, ")
+
+
+def _in_same_schema(found: Layout, earlier: Layout) -> Layout:
+    layout = fitted(found, earlier, adds_columns=False)
+    if other := [field.name for field in layout.schema if field not in earlier.schema]:
+        raise StateError(
+            f"the rows that wait in the savepoint lack {listed(other)}, or hold it in another "
+            "type: use the same columns, or a new state"
+        )
+    return layout
