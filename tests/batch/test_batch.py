@@ -178,7 +178,8 @@ def test_a_mistake_gets_one_line_and_changes_nothing(
         return {path: path.is_file() and path.read_bytes() for path in tmp_path.rglob("*")}
 
     before = contents()
-    assert batch("-q", "-o", "out.parquet", *arguments) == status
+    output = [] if "-o" in arguments else ["-o", "out.parquet"]
+    assert batch("-q", *output, *arguments) == status
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
     assert contents() == before
