@@ -58,8 +58,9 @@ def test_a_backfill_and_a_stream_through_a_failure_and_a_change_of_rules(flink):
         job.until(lambda: len(rows_in()) == 703)
         job.stop()
     counts = {r["id"]: r["temp_count"] for r in rows_in()}
-    # Those runs had no --expire, so s3 was gone from the savepoint before its row came.
-    assert (counts["r903"], counts["r904"]) == (3, 1)
+    # s3 had left the savepoint before its row came. With no --expire, the backfill seeds it again.
+    backfilled = sum(r["sensor"] == "s3" and r["temp"] is not None for r in rows[:200])
+    assert (counts["r903"], counts["r904"]) == (3, backfilled + 1)
 
 
 def test_a_writer_that_goes_back_adds_only_what_the_file_lacks():
