@@ -14,7 +14,7 @@ from pathlib import Path
 import polars as pl
 
 from soak_tools import AVERAGES, PIECE_ROWS, check_against_batch, rows_in, rows_of, wait_for
-from stream_tools import Mosquitto, as_messages, ewabeam, kafka_pair, readings
+from stream_tools import Mosquitto, as_messages, ewabeam, kafka_pair, readings, wait_until
 
 
 class Scene:
@@ -43,7 +43,11 @@ class Scene:
     def catch_up(self):
         self.start()
         count = PIECE_ROWS * len(self.pieces) - len(self.gone)
-        wait_for(lambda: len(self.output()) >= count, self.job, pause=0.1)
+        try:
+            wait_for(lambda: len(self.output()) >= count, self.job, pause=0.1)
+        except AssertionError as error:
+            error.add_note(f"{len(self.output())} of {count} rows; then {self.rejects()[-3:]}")
+            raise
 
     def rejects(self):
         file = Path(self.rejects_file)
@@ -79,7 +83,9 @@ class KafkaScene(Scene):
     def new_topic(self, name=None):
         self.partitions = self.chance.randint(1, 4)
         replicas = [[2, 1], [1, 2], [2, 1], [1, 2]][: self.partitions]
-        return self.first.topic(name=name, replicas=replicas)
+        name = self.first.topic(name=name, replicas=replicas)
+        wait_until(lambda: self.second.partitions(name))
+        return name
 
     def command(self):
         source, sink = self.first.url(self.topic), self.first.url(self.target)
@@ -110,6 +116,8 @@ class KafkaScene(Scene):
         if down:
             self.kill()
         self.first.delete(self.topic)
+        # Producers name no topic id, so a broker that lags would put messages into the old topic.
+        wait_until(lambda: not self.second.partitions(self.topic))
         self.new_topic(self.topic)
         for _ in range(self.chance.randint(0, 3)):
             self.feed()

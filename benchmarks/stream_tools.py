@@ -12,6 +12,7 @@ ROOT = Path(__file__).parent.parent
 sys.path.insert(0, str(ROOT / "tests"))
 
 from servers.kafka import Kafka  # noqa: E402, F401
+from servers.kafka import until as wait_until  # noqa: E402, F401
 from servers.kafka_pair import kafka_pair  # noqa: E402, F401
 from servers.mosquitto import Mosquitto  # noqa: E402, F401
 

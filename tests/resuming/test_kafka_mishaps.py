@@ -73,6 +73,21 @@ def test_a_backlog_that_is_deleted_with_its_topic_is_listed(kafka, monkeypatch):
     assert bits(rows_in()) == batch_of(rows[:read] + rows[5000:])
 
 
+def test_a_client_that_fetches_no_more_is_replaced(kafka, monkeypatch):
+    topic, fetch, first = kafka.topic(2), Consumer.fetch, []
+    kafka.send(topic, messages(ROWS), [r["sensor"] for r in ROWS])
+
+    def stuck(consumer, *arguments):
+        first[:] = first or [consumer]
+        return consumer is not first[0] and fetch(consumer, *arguments)
+
+    monkeypatch.setattr("ewabeam_jobs.connectors.kafka.source._STUCK_SECONDS", 2)
+    monkeypatch.setattr(Consumer, "fetch", stuck)
+    with threaded(kafka.url(topic)) as stream:
+        stream.until_rows(300)
+    assert bits(rows_in()) == batch_of(ROWS)
+
+
 def test_deleted_transaction_markers_are_no_gap(kafka):
     topic = kafka.topic()
     producer = kafka.producer(transactional_id=topic)

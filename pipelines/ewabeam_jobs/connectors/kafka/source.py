@@ -20,6 +20,7 @@ from ewabeam_jobs.formats.rows import Reject, Rows
 _IDLE_LOOK_SECONDS = 2.0
 _GRACE_SECONDS = 0.2
 _RETRY_SECONDS = 0.2
+_STUCK_SECONDS = 20.0
 # Only librdkafka's message says where a log that was cut parts from what was read.
 _CUT_AT = re.compile(r"broker end offset is (-?\d+)")
 
@@ -49,6 +50,7 @@ class KafkaSource(MessageSource):
         self._consumer: Consumer | None = None
         self._known_ends: dict[int, int] = {}  # as of the last look
         self._unplaced: list[int] = []  # the partitions for which --from has no offset yet
+        self._wanted_since: dict[tuple[int, int], float] = {}  # by partition and offset
         self._said: str | None = None
         self._next_look = 0.0
         self._gaps: list[Reject] = []
@@ -100,6 +102,7 @@ class KafkaSource(MessageSource):
                 self._skipped += len(got) - (len(messages.payloads) if messages else 0)
                 found += [messages] if messages else []
             self._get_past_refusals()
+            self._replace_stuck_client()
         self._consumer.pause_the_full()
         self._note_progress()
         return found
@@ -197,8 +200,9 @@ class KafkaSource(MessageSource):
 
     def _first_offsets(self, numbers: list[int]) -> dict[int, int]:
         """--from holds for a new state. A partition that comes later is all new."""
-        start = "earliest" if self._saved or self._consumer else self._job.settings.start_at
-        if start == "earliest":
+        if self._saved or self._consumer:
+            return dict.fromkeys(numbers, 0)  # asked by name, a broker may answer for an old topic
+        if (start := self._job.settings.start_at) == "earliest":
             return dict.fromkeys(numbers, EARLIEST)
         ends = self._topic.offsets(numbers, LATEST)
         if isinstance(start, str):
@@ -213,6 +217,18 @@ class KafkaSource(MessageSource):
             offset = self._way_on(number, refused[number], lows[number], highs[number])
             self._place(number, Place(offset))
         if answered:
+            self._reconnect()
+
+    def _replace_stuck_client(self) -> None:
+        """One that has cached a leader or an id of the old topic may never fetch again."""
+        now, partitions = time.monotonic(), self._partitions
+        wanted = [(n, partitions[n].reached) for n in self._abreast.awaited()]
+        self._wanted_since = {
+            at: self._wanted_since.get(at, now) for at in wanted if not partitions[at[0]].held
+        }
+        if any(now - since > _STUCK_SECONDS for since in self._wanted_since.values()):
+            self._wanted_since = {}
+            self._topic.reconnect()
             self._reconnect()
 
     def _way_on(self, number: int, partition: Partition, low: int, high: int) -> int:
