@@ -44,7 +44,7 @@ def test_replays_cut_at_other_places_leave_each_row_once(form, seed, tmp_path, m
         with sink.draft(commit := Commit(written), Options.of(key="k", value="row")) as draft:
             if rows:
                 draft.write(pa.record_batch({"k": ["a"] * len(rows), "row": rows}))
-            draft.cut({}, 0)
+            draft.cut(0)
         commit.save()
         sink.publish(written)
         position = rows.stop

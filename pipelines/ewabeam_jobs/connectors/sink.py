@@ -19,12 +19,17 @@ Undo = dict[bytes, bytes]
 class Draft(ExitStack):
     """One commit's output, on its way into the staging folder. Closing it closes its files."""
 
+    keeps_history = False
+
     def write(self, batch: pa.RecordBatch) -> Numbers | None:
         """Returns a mask of the rows that are too large for the sink, if there are any."""
         raise NotImplementedError
 
-    def cut(self, undo: Undo, ties: int) -> None:
-        """Ends a stretch of rows. A later refold can start again from `undo`."""
+    def remember(self, undo: pa.RecordBatch) -> None:
+        """For the history: some of the stretch's `Undo`, as the columns `key` and `record`."""
+
+    def cut(self, ties: int) -> None:
+        """Ends a stretch of rows. A later refold can start again from its beginning."""
 
 
 class Sink:

@@ -104,7 +104,7 @@ class WriteDeliveries(beam.DoFn):
             commit = Commit(notes)
             with self._sink.draft(commit, job.layouts.options) as draft:
                 rules.deliver(FoldedCoder().decode(delivery), job.layouts.layout, draft)
-                draft.cut({}, 0)
+                draft.cut(0)
             commit.save()
             self._sink.publish(notes)
             rejects += (refused := take_refused(notes))

@@ -9,15 +9,14 @@ from typing import TypeVar
 import pyarrow as pa
 
 from ewabeam.core.ordering import sorted_batches
-from ewabeam.core.series import Folded, SeriesTable
+from ewabeam.core.series import Folded
 from ewabeam.core.threads import behind
 from ewabeam.state.records import CLOCKS, WAITING
-from ewabeam.state.store import records_of
 from ewabeam_jobs.connectors.commit import Commit
 from ewabeam_jobs.connectors.files.history import end_history
 from ewabeam_jobs.connectors.files.rejects import RejectsDraft
 from ewabeam_jobs.connectors.files.sink import FolderDraft
-from ewabeam_jobs.connectors.sink import Draft, Undo
+from ewabeam_jobs.connectors.sink import Draft
 from ewabeam_jobs.connectors.source import Poll
 from ewabeam_jobs.formats.rows import Rows
 from ewabeam_jobs.inference.checks import Checks
@@ -25,6 +24,7 @@ from ewabeam_jobs.local.half_lines import DOUBLE
 from ewabeam_jobs.local.job import StreamJob
 from ewabeam_jobs.local.lineup import Lineup
 from ewabeam_jobs.local.repeats import Repeats
+from ewabeam_jobs.local.touched import Saved, TouchedTable
 from ewabeam_jobs.local.waiting import Waiting
 from ewabeam_jobs.repeats.boundary import REASON
 from ewabeam_jobs.repeats.moments import whole_times
@@ -43,7 +43,7 @@ class Attempt:
         self, job: StreamJob, polled: Poll, checks: Checks | None, repeats: Repeats | None = None
     ) -> None:
         self.commit = Commit(job.store)
-        self.records: dict[bytes, bytes] = {}
+        self.table: TouchedTable | None = None  # once there are rows to fold
         rejects = RejectsDraft(self.commit, Path(str(job.settings.rejects)), bool(job.reread))
         self.rules = StreamRules(
             job.settings, rejects.add, job.origins.locate, job.store.get(CLOCKS)
@@ -78,9 +78,9 @@ class Attempt:
                 self.rules.without_late(batch, layout, lineup.halves.doubles(batch), DOUBLE)
                 for batch in batches
             )
-            self._fold_runs(self._unless_stopped(batches), draft)
-        self._account(lineup)
-        if self.records and not isinstance(draft, FolderDraft):
+            table = self._fold_runs(self._unless_stopped(batches), draft)
+        self._account(lineup, table)
+        if self.table and not isinstance(draft, FolderDraft):
             self.commit.changes |= end_history(job.store)
         self.commit.changes[WAITING] = self.waiting.saved()
         self.commit.changes[CLOCKS] = self.rules.clocks.saved()
@@ -93,7 +93,7 @@ class Attempt:
         with self._job.sink.draft(self.commit, self._job.layouts.options) as draft:
             self._fold_runs(self._unless_stopped(batches), draft)
 
-    def _account(self, lineup: Lineup) -> None:
+    def _account(self, lineup: Lineup, table: TouchedTable) -> None:
         counts, news = self.counts, self._polled.files
         copied = news.copied_rows() if news else 0
         counts.read += copied
@@ -105,10 +105,10 @@ class Attempt:
         if counts.written < 0:  # earlier rows have given way
             counts.duplicates, counts.written = counts.duplicates + counts.written, 0
         # Half a line may have had a key of its own.
-        for key in (lineup.undone.keys() & lineup.halves.keys) - self.records.keys():
-            if record := lineup.undone[key]:
-                self.records[key] = record
-            else:
+        for key in lineup.undone.keys() & lineup.halves.keys:
+            if lineup.undone[key]:
+                table.hold(key)
+            elif not table.holds(key):
                 self.dropped_keys.append(key)
         self.commit.changes |= lineup.halves.changes()
         self.commit.changes |= self._job.boundary.changes if counts.read else {}
@@ -139,42 +139,39 @@ class Attempt:
     def _is_refold(self) -> bool:
         return bool(self._lineup and self._lineup.rewind)
 
-    def _fold_runs(self, batches: Iterator[pa.RecordBatch], draft: Draft) -> None:
+    def _fold_runs(self, batches: Iterator[pa.RecordBatch], draft: Draft) -> TouchedTable:
+        saved = Saved(self._job.store, self._lineup.undone if self._lineup else {})
+        self.table = table = TouchedTable(self._job.layouts.options, saved, draft.keeps_history)
         batches = filter(len, batches)
-        keys = 0
         for first in batches:
-            limit = max(REFOLD_RUN_ROWS if self._is_refold else RUN_ROWS, _RUN_ROWS_PER_KEY * keys)
-            keys = self._fold_run(_up_to(limit, chain([first], batches)), draft)
+            least = REFOLD_RUN_ROWS if self._is_refold else RUN_ROWS
+            limit = max(least, _RUN_ROWS_PER_KEY * table.keys_in_stretch)
+            self._fold_run(table, _up_to(limit, chain([first], batches)), draft)
+            table.seed = saved
+        self.new_keys = saved.new_keys
+        return table
 
-    def _fold_run(self, batches: Iterator[pa.RecordBatch], draft: Draft) -> int:
-        """One bounded Beam run. Returns the number of its keys."""
+    def _fold_run(
+        self, table: TouchedTable, batches: Iterator[pa.RecordBatch], draft: Draft
+    ) -> None:
+        """One bounded Beam run."""
         from ewabeam_jobs.local.pipeline import fold_into
 
-        undo: Undo = {}
         ties_before = self.counts.tied - self.counts.duplicates
-        table = SeriesTable(self._job.layouts.options, lambda keys: self._seed(keys, undo))
+        table.begin_stretch()
         if self._lineup:
             batches = self._lineup.halves.noting(batches, table)
-        with behind(partial(self._emit, draft)) as emit:
+        with behind(partial(self._emit, table, draft)) as emit:
             fold_into(table, batches, emit)
-        draft.cut(undo, self.counts.tied - self.counts.duplicates - ties_before)
-        self.records.update(records_of(table))
-        return len(table)
+        draft.cut(self.counts.tied - self.counts.duplicates - ties_before)
 
-    def _seed(self, keys: list[bytes], undo: Undo) -> list[tuple[bytes, bytes]]:
-        changed, rewound = self.records, self._lineup.undone if self._lineup else {}
-        found = {key: changed.get(key) or rewound.get(key) for key in keys}
-        unseen = [key for key, record in found.items() if record is None]
-        found.update(saved := self._job.store.seed(unseen))
-        self.new_keys += len(unseen) - len(saved)
-        undo.update((key, record or b"") for key, record in found.items())
-        return [(key, record) for key, record in found.items() if record]
-
-    def _emit(self, draft: Draft, folded: Folded) -> None:
+    def _emit(self, table: TouchedTable, draft: Draft, folded: Folded) -> None:
         lineup = self._lineup
         if self._unsorted and (lineup.is_upset_by(folded) if lineup else folded.late is not None):
             raise OutOfOrder
         self.rules.deliver(folded, self._job.layouts.layout, draft)
+        while table.undo:
+            draft.remember(table.undo.popleft())
         if self._watch:
             self._watch.see(folded, replay=self._is_refold or bool(self._job.reread))
 

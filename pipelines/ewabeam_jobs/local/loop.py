@@ -192,7 +192,8 @@ class Loop:
             self._progress = Progress(self._progress.rows + attempt.counts.read, newest, furthest)
             commit.changes[PROGRESS] = self._progress
         with job.store.transaction():
-            job.store.write(attempt.records.items(), None if timed else now)
+            if attempt.table:
+                job.store.write(attempt.table)
             job.store.remove(attempt.dropped_keys)
             commit.save()
             forget(job.store, expired := self._silent_keys(attempt))
@@ -216,7 +217,7 @@ class Loop:
 
     def _silent_keys(self, attempt: Attempt) -> list[bytes]:
         job = self._job
-        if not (job.settings.expire and attempt.records):
+        if not (job.settings.expire and attempt.table):
             return []
         if job.layouts.layout.time_is_counter:
             raise UsageError("--expire needs real times: say what they count with --time-unit")

@@ -1,6 +1,5 @@
 """A rebuild from the job's own output. The source's position and the rows that wait stay."""
 
-import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
@@ -64,7 +63,8 @@ class Replay:
                 )
             attempt.commit.changes |= job.origins.changes | layouts.changes
             attempt.commit.changes[records.LAYOUT] = self._source_layout(saved, layout)
-            store.write(attempt.records.items(), None if layout.time else time.time_ns())
+            if attempt.table:
+                store.write(attempt.table)
             attempt.commit.save()
         recover(settings, store, self.sink)
         console.note(f"rebuilt {attempt.counts.written:,} rows under the new options")

@@ -5,18 +5,21 @@ from __future__ import annotations
 import json
 import os
 import sqlite3
+import sys
 import time
 import uuid
 import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+from itertools import repeat
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+import pyarrow.compute as pc
 
-from ewabeam.core.arrays import Numbers
+from ewabeam.core.arrays import Numbers, to_numpy
 from ewabeam.core.columns import NEVER
 from ewabeam.core.series import Seed, SeriesTable
 from ewabeam.errors import StateError
@@ -110,37 +113,39 @@ class Store(Notes):
     def table(self, limit: int = -1) -> SeriesTable:
         """Every key's state, or that of the first `limit`, in the order of the keys."""
         table = SeriesTable(self.folded_options())
-        if saved := self._records(f"ORDER BY key LIMIT {limit:d}"):
+        for saved in self._pages(limit):
             table.add([key for key, _ in saved], _as_table(saved))
         return table
 
-    def write(self, records: Iterable[tuple[bytes, bytes]], last: int | None = None) -> None:
-        """Saves records. `last` is when they were heard of, for rows that have no time."""
-        self._db.executemany(
-            "INSERT OR REPLACE INTO series VALUES (?, ?, ?, ?)",
-            (
-                (key, record, last or last_time(record), zlib.crc32(key + record))
-                for key, record in sorted(records)
-            ),
-        )
+    def write(self, table: SeriesTable) -> None:
+        """Saves its records, some at a time and in the file's order. With no time, as of now."""
+        all_keys, now = table.keys(), time.time_ns()
+        order = pc.sort_indices(all_keys)
+        for start in range(0, len(order), _KEYS_AT_ONCE):
+            slots = order[start : start + _KEYS_AT_ONCE]
+            words = table.records[to_numpy(slots, np.int64)]
+            keys, records = all_keys.take(slots).to_pylist(), _as_saved(words)
+            lasts = words[:, 0].tolist() if table.options.time else repeat(now)
+            crcs = map(zlib.crc32, records, map(zlib.crc32, keys))
+            self._db.executemany(
+                "INSERT OR REPLACE INTO series VALUES (?, ?, ?, ?)",
+                zip(keys, records, lasts, crcs, strict=False),
+            )
 
     def replace_series(self, table: SeriesTable) -> None:
         self.put(OPTIONS, table.options.arguments())
         self.clear_series()
-        self.write(records_of(table), None if table.options.time else time.time_ns())
+        self.write(table)
 
     def rewrite_records(self, change: Callable[[Numbers], Numbers]) -> None:
         """`change` maps a table of records, some keys at a time."""
-        saved = self._records(f"ORDER BY key LIMIT {_KEYS_AT_ONCE}")
-        while saved:
-            changed = np.ascontiguousarray(change(_as_table(saved)), "<i8")
-            pairs = zip((key for key, _ in saved), map(bytes, changed), strict=True)
+        for saved in self._pages():
+            changed = _as_saved(change(_as_table(saved)))
+            pairs = zip((key for key, _ in saved), changed, strict=True)
             self._db.executemany(
                 "UPDATE series SET record = ?, crc = ? WHERE key = ?",
                 ((record, zlib.crc32(key + record), key) for key, record in pairs),
             )
-            later = f"WHERE key > ? ORDER BY key LIMIT {_KEYS_AT_ONCE}"
-            saved = self._records(later, [saved[-1][0]])
 
     def clear_series(self) -> None:
         self._db.execute("DELETE FROM series")
@@ -194,6 +199,16 @@ class Store(Notes):
             step(self)
         self._db.execute(f"PRAGMA user_version = {VERSION}")
 
+    def _pages(self, limit: int = -1) -> Iterator[list[tuple[bytes, bytes]]]:
+        """All records, or the first `limit`, some at a time."""
+        left, after = sys.maxsize if limit < 0 else limit, list[bytes]()
+        while saved := self._records(
+            f"{'WHERE key > ?' if after else ''} ORDER BY key LIMIT {min(left, _KEYS_AT_ONCE)}",
+            after,
+        ):
+            yield saved
+            left, after = left - len(saved), [saved[-1][0]]
+
     def _records(self, clause: str, parameters: Iterable[bytes] = ()) -> list[tuple[bytes, bytes]]:
         rows = self._query(f"SELECT key, record, crc FROM series {clause}", parameters)
         if any(not _matches(crc, key, record) for key, record, crc in rows):
@@ -246,9 +261,7 @@ class Store(Notes):
 
 def records_of(table: SeriesTable) -> Iterator[tuple[bytes, bytes]]:
     """Each key of `table` with its record as it is saved."""
-    keys = table.keys().to_pylist()
-    records = np.ascontiguousarray(table.records[: len(keys)], "<i8")
-    return zip(keys, records.view(f"V{records.shape[1] * 8}").ravel().tolist(), strict=True)
+    return zip(table.keys().to_pylist(), _as_saved(table.records), strict=True)
 
 
 def last_time(record: bytes) -> int:
@@ -301,6 +314,11 @@ class _SavedSeed:
     def __call__(self, keys: list[bytes]) -> list[tuple[bytes, bytes]]:
         with Store(self.path) as store:
             return store.seed(keys)
+
+
+def _as_saved(records: Numbers) -> list[bytes]:
+    words = np.ascontiguousarray(records, "<i8")
+    return list(words.view(f"V{words.shape[1] * 8}").ravel().tolist())
 
 
 def _as_table(saved: list[tuple[bytes, bytes]]) -> Numbers:

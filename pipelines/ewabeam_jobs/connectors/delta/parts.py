@@ -22,7 +22,6 @@ from ewabeam_jobs.connectors.delta.data_files import DataFiles, Partitioning
 from ewabeam_jobs.connectors.delta.table import Change, Table
 from ewabeam_jobs.connectors.files.parts import BATCH_ROWS, Parts
 from ewabeam_jobs.connectors.files.sink import FULL_BYTES, FolderDraft, PartWriter
-from ewabeam_jobs.connectors.sink import Undo
 from ewabeam_jobs.formats.files import blaming, open_file
 from ewabeam_jobs.formats.lakes import using_table
 
@@ -87,12 +86,12 @@ class TableDraft(FolderDraft):
         self._partitioning = table.partitioning(self.parts.partition_by, rows)
         self._table_schema = table.schema_with(rows, self._partitioning, self._kind == "everything")
 
-    def cut(self, undo: Undo, ties: int) -> None:
+    def cut(self, ties: int) -> None:
         if self._writer is None:
             return
         writer = self._writer
         assert isinstance(writer, _TablePartWriter)
-        super().cut(undo, ties)
+        super().cut(ties)
         self._added += writer.files.written
         changes = [self._compaction] if self._compaction else []
         changes.append(self._change(self._added, self._removed, self._kind))
@@ -113,7 +112,7 @@ class TableDraft(FolderDraft):
         schema = file_schema(self.parts.schema, self._table_schema, self._options.key)
         files = self._files(f"{self.parts.prefix}{self._commit.number:09}", schema)
         return _TablePartWriter(
-            self.parts, self._commit, self._number, self._refold, files, earlier
+            self.parts, self._commit, self._number, self.keeps_history, files, earlier
         )
 
     def _with_files_merged(self, part: Part) -> Part:

@@ -8,9 +8,10 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from ewabeam.core.arrays import from_bytes, to_numpy
+from ewabeam.core.arrays import from_bytes, to_arrow, to_mask, to_numpy
 from ewabeam.core.columns import NEVER, TIME
 from ewabeam.state.notes import Changes, Notes
 from ewabeam.state.records import FOLDER, FORGOTTEN, PARTS
@@ -20,6 +21,7 @@ from ewabeam_jobs.connectors.sink import Undo
 ORIGIN = "__origin__"  # int32 number of the file or partition that a row came from
 SETTLED = -1  # the origin of a row whose key was forgotten since: it is never folded again
 
+UNDO = pa.schema([("key", pa.large_binary()), ("record", pa.large_binary())])
 _ORDER = pa.schema([(TIME, pa.int64()), (ORIGIN, pa.int32())])
 
 
@@ -78,7 +80,7 @@ def read_undo(notes: Notes, number: int) -> Undo:
 
 class HistoryDraft:
     def __init__(self, commit: Commit, number: int, closing: ExitStack) -> None:
-        order, self._undo_file = (commit.stage("history", n) for n in history_names(number))
+        order, undo = (commit.stage("history", n) for n in history_names(number))
         writer = pq.ParquetWriter(
             order,
             _ORDER,
@@ -88,6 +90,10 @@ class HistoryDraft:
             write_page_checksum=True,
         )
         self._order = closing.enter_context(writer)
+        writer = pq.ParquetWriter(
+            undo, UNDO, use_dictionary=False, write_statistics=False, write_page_checksum=True
+        )
+        self._undo, self._earlier = closing.enter_context(writer), from_bytes([])
         self.latest = NEVER
 
     def write(self, batch: pa.RecordBatch) -> None:
@@ -96,7 +102,14 @@ class HistoryDraft:
         unsettled = to_numpy(origins, np.int32) != SETTLED
         self.latest = int(to_numpy(times, np.int64).max(initial=self.latest, where=unsettled))
 
-    def finish(self, undo: Undo) -> None:
-        columns = [from_bytes(list(undo)), from_bytes(list(undo.values()))]
-        table = pa.Table.from_arrays(columns, ["key", "record"])
-        pq.write_table(table, self._undo_file, use_dictionary=False, write_page_checksum=True)
+    def extend(self, earlier: Undo) -> None:
+        """Takes over the records of a part that goes on. They hold against those that follow."""
+        keys = from_bytes(list(earlier))
+        self.remember(pa.record_batch([keys, from_bytes(list(earlier.values()))], schema=UNDO))
+        self._earlier = keys
+
+    def remember(self, undo: pa.RecordBatch) -> None:
+        if len(self._earlier):
+            undo = undo.filter(to_arrow(~to_mask(pc.is_in(undo["key"], self._earlier))))
+        if len(undo):
+            self._undo.write_batch(undo)

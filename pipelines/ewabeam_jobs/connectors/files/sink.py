@@ -146,7 +146,9 @@ def _is_full(part: Part) -> bool:
 class FolderDraft(Draft):
     def __init__(self, parts: Parts, commit: Commit, options: Options, refold: bool) -> None:
         super().__init__()
-        self.parts, self._commit, self._options, self._refold = parts, commit, options, refold
+        self.parts, self._commit, self._options = parts, commit, options
+        self.keeps_history = refold
+        self._undo: list[pa.RecordBatch] = []  # until the stretch has a part
         self._last = last = parts.last()
         self._number = last.number + 1 if last else 1
         self._writer: PartWriter | None = None
@@ -168,14 +170,18 @@ class FolderDraft(Draft):
         assert self._writer is not None
         self._writer.write(batch)
 
-    def cut(self, undo: Undo, ties: int) -> None:
+    def remember(self, undo: pa.RecordBatch) -> None:
+        self._undo.append(undo)
+        self._pass_undo()
+
+    def cut(self, ties: int) -> None:
+        self._pass_undo()
+        self._undo.clear()
         if self._writer is None:
             return
-        if self._extends and self._refold:
-            undo = undo | self.parts.undo(self._extends)
-        part = self._writer.finish(undo, ties + (self._extends.ties if self._extends else 0))
-        self._commit.changes[PARTS[self._number]] = part if self._refold else None
-        self._commit.changes[FOLDER] = OutputFolder(part, self._refold, self._columns)
+        part = self._writer.finish(ties + (self._extends.ties if self._extends else 0))
+        self._commit.changes[PARTS[self._number]] = part if self.keeps_history else None
+        self._commit.changes[FOLDER] = OutputFolder(part, self.keeps_history, self._columns)
         self._number, self._writer, self._extends = self._number + 1, None, None
 
     def check_columns(self, schema: pa.Schema) -> None:
@@ -190,16 +196,20 @@ class FolderDraft(Draft):
             )
         self._columns = columns
 
+    def _pass_undo(self) -> None:
+        while self._writer and self._undo:
+            self._writer.remember(self._undo.pop(0))
+
     def _take_back(self, part: Part) -> None:
         self._commit.stage("part", self.parts.name(part.number)).touch()
 
     def _new_writer(self) -> "PartWriter":
-        return PartWriter(self.parts, self._commit, self._number, self._refold)
+        return PartWriter(self.parts, self._commit, self._number, self.keeps_history)
 
     def _has_room(self, part: Part) -> bool:
         if _is_full(part):
             return False
-        if self._refold:
+        if self.keeps_history:
             return self.parts.can_refold(part)
         return part.latest is None and self.parts.is_intact(part)
 
@@ -208,6 +218,8 @@ class FolderDraft(Draft):
         self._number = self._extends.number if self._extends else self._number
         self._writer = self._new_writer()
         self.callback(self._writer.close)
+        if self._extends and self.keeps_history:
+            self._writer.remember_earlier(self.parts.undo(self._extends))
         self._writer.start(schema, self._options, self._extends)
 
 
@@ -241,10 +253,16 @@ class PartWriter:
         self._rows += len(batch)
         self._put(batch)
 
-    def finish(self, undo: Undo, ties: int) -> Part:
-        self.close()
+    def remember_earlier(self, undo: Undo) -> None:
         if self._history:
-            self._history.finish(undo)
+            self._history.extend(undo)
+
+    def remember(self, undo: pa.RecordBatch) -> None:
+        if self._history:
+            self._history.remember(undo)
+
+    def finish(self, ties: int) -> Part:
+        self.close()
         part = Part(
             number=self._number,
             commit=self._commit.number,
