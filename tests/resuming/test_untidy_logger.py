@@ -18,7 +18,7 @@ from resuming.logger import Logger
 from resuming.test_crashes import before_each_step, restore, snapshot
 
 ASKED = os.environ.get("EWABEAM_SEEDS")
-SEEDS = range(*map(int, ASKED.split(":"))) if ASKED else [*range(14), 99, 204]
+SEEDS = range(*map(int, ASKED.split(":"))) if ASKED else [*range(14), 99, 204, 685, 838]
 STEPS = 10
 AVERAGES = ["--beta", "0.8", "--halflife", "20s", "--stats", "ewa,mean,count"]
 
@@ -55,13 +55,22 @@ def play_etl(looks, killer, _):
 def play_stream(looks, killer, monkeypatch):
     poll, has_ended, is_due = source.FolderSource.poll, False, True
 
+    withdrawn, withdraw = [], source.FolderSource._withdraw
+
+    def noted_withdrawal(self):
+        withdrawn.append(self)
+        return withdraw(self)
+
+    monkeypatch.setattr(source.FolderSource, "_withdraw", noted_withdrawal)
+
     def poll_after_a_step(self, timeout):
         nonlocal has_ended, is_due
-        if is_due and not killer.place:
+        if is_due and not (killer.place or withdrawn):
             has_ended = next(looks, True) is True
         if has_ended or killer.place:
             signal.raise_signal(signal.SIGTERM)
         is_due, self._next_look = True, 1e-9
+        withdrawn.clear()
         return poll(self, timeout)
 
     monkeypatch.setattr(source.FolderSource, "poll", poll_after_a_step)

@@ -312,6 +312,10 @@ class _Look:
         if ends_a_line(start) or content.read(start.length, 1) in b"\r\n":
             return position
         line = content.last_line(start)
+        for place, other in enumerate(stretches := self._found.stretches):
+            if other.end == start.length and self._found.numbers[other.file.path] in givers:
+                stretches[place] = other._replace(end=line.offset)  # a copy was about to give it
+                return line
         half = Stretch(content.file, line, start.length)
         if self._judge.merges:
             self._found.half_lines.append(HalfLine(half, givers))
