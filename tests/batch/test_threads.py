@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from ewabeam import Smoother, UsageError, smooth, smoother
-from ewabeam.core import cores, ordering, threads
+from ewabeam.core import cores, fold, keys, ordering, threads
 from ewabeam.options import Options
 from ewabeam_jobs.cli import main
 from ewabeam_jobs.formats import limits, parquet_writer, thrift
@@ -31,6 +31,8 @@ def many_cores_and_small_pieces(tmp_path, monkeypatch):
     monkeypatch.setattr(threads, "visible_cores", lambda: 16)
     monkeypatch.setattr(ordering, "RUN_BYTES", 100_000)
     monkeypatch.setattr(smoother, "_CHUNK_ROWS", 1000)
+    monkeypatch.setattr(keys, "_ROWS_FOR_A_THREAD", 100)
+    monkeypatch.setattr(fold, "_ROWS_FOR_THREADS", 100)
     monkeypatch.setattr(limits, "BATCH_ROWS", 2000)
     monkeypatch.setattr(parquet_writer, "_GROUP_ROWS", 5000)
     monkeypatch.setattr(parquet_writer, "_PART_BYTES", 10_000)
@@ -63,6 +65,45 @@ def test_smooth_gives_the_same_bits_on_any_number_of_threads(stats, key):
     )
     for count in (1, 2, 5, None):
         assert smooth(table.sort_by("ts"), **options, threads=count).equals(expected)
+
+
+@pytest.mark.parametrize("count", [1, 2, 7])
+def test_keys_are_numbered_as_they_first_come(count):
+    chance, index, numbers = np.random.default_rng(0), keys.KeyIndex(), {}
+    with threads.limited(count):
+        for most in range(50, 1500, 50):
+            texts = [f"{key:0{key % 40}}" for key in chance.integers(0, most, 3000)]
+            expected = [numbers.setdefault(text, len(numbers)) for text in texts]
+            assert index.slots(pa.array(texts)).tolist() == expected
+        assert index.find(pa.array([texts[0], "new"] * 500)).tolist() == [expected[0], -1] * 500
+    assert len(index) == len(numbers)
+
+
+def test_many_values_on_threads_give_the_bits_of_each_alone():
+    chance, table = np.random.default_rng(0), random_table(7, rows=5000).select(["sensor", "ts"])
+    for name in "abcdefg":
+        table = table.append_column(name, pa.array(chance.normal(size=len(table))))
+    options = {"key": "sensor", "time": "ts", "stats": "ewa,std,mean"}
+    together = smooth(table, **options, value="*", threads=3)
+    for name in "abcdefg":
+        alone = smooth(table, **options, value=name, threads=1)
+        assert together.select(alone.column_names).equals(alone)
+
+
+@pytest.mark.parametrize(
+    "decay",
+    [{}, {"start": "first"}, {"start": 3.0}, {"beta": 0.2, "min_count": 3}, {"halflife": "1h"}],
+)
+def test_a_lone_average_has_the_bits_of_one_among_others(decay):
+    table = random_table(8, rows=5000).sort_by("ts")
+    table = table.set_column(
+        table.schema.get_field_index("temp"),
+        "temp",
+        pa.array([None, *table["temp"][1:].to_pylist()]),
+    )
+    options = {"value": "temp", "time": "ts", **decay}
+    lone, among = (smooth(table, **options, stats=stats) for stats in ("ewa", "ewa,count"))
+    assert lone["temp_ewa"].equals(among["temp_ewa"])
 
 
 @pytest.mark.parametrize("count", [1, 2, 3])

@@ -2,6 +2,7 @@
 
 import base64
 from contextlib import closing
+from functools import partial
 from typing import IO, Any
 
 import numpy as np
@@ -23,7 +24,10 @@ _SAMPLE_ROWS = 1 << 16
 
 
 class ParquetWriter:
-    """Chooses each column's encoding for speed and size from its first rows."""
+    """Chooses each column's encoding for speed and size from a sample.
+
+    It looks again at the 2nd, 4th, 8th... row group, since a key's first averages are untypical.
+    """
 
     def __init__(self, file: IO[bytes], schema: pa.Schema, options: Options, *_: object) -> None:
         self._options = options
@@ -33,7 +37,7 @@ class ParquetWriter:
         self._settings: dict[str, Any] = {}
         self._encoding = Pending[tuple[pa.Buffer, bool]]()
         self._held: list[pa.RecordBatch] = []
-        self._rows = self._size = 0
+        self._rows = self._size = self._groups = 0
         self._is_closed = False
 
     def write(self, batch: pa.RecordBatch) -> None:
@@ -58,21 +62,18 @@ class ParquetWriter:
         width = table.num_columns
         parts = min(width, MOST_IN_A_STAGE, self._size // _PART_BYTES + 1)
         self._held, self._rows, self._size = [], 0, 0
-        self._settings = self._settings or _settings(_unified(table[:_SAMPLE_ROWS]), self._options)
+        self._groups += 1
+        if self._groups.bit_count() == 1:
+            self._settings = _settings(_unified(table[-_SAMPLE_ROWS:]), self._options)
+        encode = partial(_encoded, self._settings)
         for part in range(parts):
             columns = range(width * part // parts, width * (part + 1) // parts)
-            self._encoding.start(self._encoded, (table.select(columns), columns.stop == width))
+            self._encoding.start(encode, (table.select(columns), columns.stop == width))
         self._write_encoded(leave=max(parts, 2 * self._encoding.threads))
 
     def _write_encoded(self, leave: int) -> None:
         for part, ends_group in self._encoding.results(leave):
             self._file.add(part, ends_group)
-
-    def _encoded(self, part: tuple[pa.Table, bool]) -> tuple[pa.Buffer, bool]:
-        (table, ends_group), sink = part, pa.BufferOutputStream()
-        with pq.ParquetWriter(sink, table.schema, store_schema=False, **self._settings) as writer:
-            writer.write_table(_unified(table), row_group_size=len(table))
-        return sink.getvalue(), ends_group
 
     def _blank_file(self) -> pa.Buffer:
         sink = pa.BufferOutputStream()
@@ -89,6 +90,13 @@ class ParquetWriter:
             for field in self._schema
         ]
         return base64.b64encode(pa.schema(fields).serialize())
+
+
+def _encoded(settings: dict[str, Any], part: tuple[pa.Table, bool]) -> tuple[pa.Buffer, bool]:
+    (table, ends_group), sink = part, pa.BufferOutputStream()
+    with pq.ParquetWriter(sink, table.schema, store_schema=False, **settings) as writer:
+        writer.write_table(_unified(table), row_group_size=len(table))
+    return sink.getvalue(), ends_group
 
 
 def _unified(table: pa.Table) -> pa.Table:

@@ -1,12 +1,14 @@
 """Views between Arrow and NumPy. They copy nothing, and unlike `pa.array` import no pandas."""
 
 import math
+from itertools import chain
 from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import DTypeLike, NDArray
 
+from ewabeam.core.threads import at_once, shares
 from ewabeam.errors import DataError
 
 Numbers: TypeAlias = NDArray[Any]
@@ -61,8 +63,12 @@ def to_arrow(numbers: Numbers, nulls: Numbers | None = None) -> pa.Array:
 
 def floats_to_arrow(floats: Numbers) -> pa.Array:
     """With null for NaN. Looks at a stretch at a time, so that its mask stays in the cache."""
-    stretches = (floats[start : start + _STRETCH] for start in range(0, len(floats) + 1, _STRETCH))
-    bits = np.concatenate([np.packbits(some == some, bitorder="little") for some in stretches])
+
+    def known(some: slice) -> list[Numbers]:
+        return [np.packbits(x == x, bitorder="little") for x in stretches[some]]
+
+    stretches = [floats[start : start + _STRETCH] for start in range(0, len(floats) + 1, _STRETCH)]
+    bits = np.concatenate([*chain(*at_once(known, shares(len(stretches), 4)))])
     buffers = [pa.py_buffer(bits), pa.py_buffer(floats)]
     array = pa.Array.from_buffers(pa.float64(), len(floats), buffers)
     return array if array.null_count else to_arrow(floats)

@@ -8,10 +8,13 @@ import numpy as np
 from ewabeam.core.arrays import Numbers, empty, nans, read_only
 from ewabeam.core.plan import AXES, Plan
 from ewabeam.core.stats import angles, averages, decays, earlier, means, spreads, sums
+from ewabeam.core.threads import at_once, shares
 from ewabeam.decay import Decay
 from ewabeam.options import DEFAULT_STATS, STATS
 
 _BLOCK_ROWS = 1 << 17  # bounds what one kernel hands to the next
+_ROWS_FOR_THREADS = 1 << 15
+_VALUES_FOR_A_THREAD = 2  # neighbours share a line of the cache
 _AVERAGES = set(STATS) - {"count"}
 _UNWANTED = np.empty(0)
 _UNWEIGHTED, _NO_TIMES = read_only(np.empty(0)), read_only(np.empty(0, np.int64))
@@ -38,11 +41,18 @@ def fold_rows(
         for whole, part in zip(out, some, strict=True):
             whole[fit] = part
         return
-    for start in range(0, len(rows.slots), _BLOCK_ROWS):
-        block = slice(start, start + _BLOCK_ROWS)
-        for value in plan.options.value:
-            with np.errstate(over="ignore", invalid="ignore"):
-                _ValueFold(plan, value, records, rows.only(block), out[:, block]).run()
+
+    def fold_values(some: slice) -> None:
+        for start in range(0, len(rows.slots), _BLOCK_ROWS):
+            block = slice(start, start + _BLOCK_ROWS)
+            for value in values[some]:
+                with np.errstate(over="ignore", invalid="ignore"):
+                    _ValueFold(plan, value, records, rows.only(block), out[:, block]).run()
+
+    # Each value column has its own words of a record, so threads can share the columns out.
+    values = plan.options.value
+    is_large = len(rows.slots) >= _ROWS_FOR_THREADS
+    at_once(fold_values, shares(len(values), _VALUES_FOR_A_THREAD) if is_large else [slice(None)])
 
 
 class _ValueFold:
@@ -64,8 +74,9 @@ class _ValueFold:
         self._take_readings()
         is_plain = not (len(self._weights) or self._is_angle or options.decay_missing)
         is_default = set(options.stats) == set(DEFAULT_STATS) and len(options.decays) == 1
-        if is_fused := is_plain and is_default:
-            self._default_stats(options.decays[0], counts)
+        is_lone = len(self._words) == 1 and options.stats == ("ewa",) and len(options.decays) == 1
+        if is_fused := is_plain and (is_default or is_lone):
+            (self._default_stats if is_default else self._lone_average)(options.decays[0], counts)
         else:
             means.count(self._slots, self._readings, self._words, self._at("count"), counts)
             mean = self._plain_means(counts)
@@ -105,6 +116,12 @@ class _ValueFold:
         places = self._at("count"), self._at("ewa", decay)
         outs = self._out("ewa", decay), self._out("mean"), counts
         averages.default_stats(*given, *places, self._options.start_of(decay) == "corrected", *outs)
+
+    def _lone_average(self, decay: Decay, counts: Numbers) -> None:
+        given = self._readings, *self._rates(decay, self._elapsed), self._words[0]
+        places = self._at("count"), self._at("ewa", decay)
+        corrected = self._options.start_of(decay) == "corrected"
+        averages.lone_average(*given, *places, corrected, self._out("ewa", decay), counts)
 
     def _plain_means(self, counts: Numbers) -> Numbers:
         """Fold the window and the mean, and give the mean."""

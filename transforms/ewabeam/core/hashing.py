@@ -105,11 +105,13 @@ def find_slots(
     known_offsets: Numbers,
     known_data: Numbers,
     known: int,
+    adds: bool,
     notes: Numbers,
     slots: Numbers,
 ) -> tuple[int, int]:
     """Write each key's slot, adding new keys, until done or out of room.
 
+    Unless it `adds`, a new key gives -1 and the table is only read, so threads can share it.
     Returns the number of rows done and of keys now known.
     """
     mask = np.uint64(len(table) - 1)
@@ -130,7 +132,7 @@ def find_slots(
                 if same:
                     break
                 place = (place + _ONE) & mask
-            if not table[place, 2]:
+            if adds and not table[place, 2]:
                 stored = known_offsets[known]
                 if known + 1 == len(known_offsets) or stored + end - start > len(known_data):
                     return row, known

@@ -1,7 +1,6 @@
 """Keys as bytes, and the numbering of the keys seen so far."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -20,9 +19,11 @@ from ewabeam.core.arrays import (
     to_numpy,
 )
 from ewabeam.core.columns import KEY, is_text
+from ewabeam.core.threads import at_once, shares
 from ewabeam.errors import DataError
 
 SEPARATOR = b"\xff"  # occurs in no UTF-8 text
+_ROWS_FOR_A_THREAD = 1 << 16
 
 
 def key_bytes(batch: pa.RecordBatch | pa.Table, names: Sequence[str]) -> pa.Array:
@@ -130,6 +131,7 @@ class KeyIndex:
     """Gives each distinct key a slot: 0, 1, 2 and so on."""
 
     _data: Numbers  # the known keys' bytes, end to end
+    _is_settled = False
 
     def __init__(self) -> None:
         self._allocate(keys=256, size=4096)
@@ -146,24 +148,45 @@ class KeyIndex:
 
     def find(self, keys: pa.Array) -> Numbers:
         """Like `slots`, but a new key is not added, and gives -1."""
-        return _per_key(keys, partial(self._plain_slots, adds=False))
+        return _per_key(keys, self._found)
 
-    def _plain_slots(self, keys: pa.Array, adds: bool = True) -> Numbers:
-        offsets, data = binary_parts(keys)
-        slots = empty((len(keys),), np.int32)
-        notes = np.empty((hashing.BLOCK_ROWS, 4), np.uint64)
+    def _plain_slots(self, keys: pa.Array) -> Numbers:
+        """Once new keys are rare, threads find the known ones, and the rest are added in order."""
+        before = len(self)
+        if self._is_settled and len(shares(len(keys), _ROWS_FOR_A_THREAD)) > 1:
+            slots = self._found(keys)
+            if slots.min() < 0:
+                new = np.flatnonzero(slots < 0)
+                slots[new] = self._added(keys.take(to_arrow(new)))
+        else:
+            slots = self._added(keys)
+        self._is_settled = 8 * (len(self) - before) < len(keys)
+        return slots
+
+    def _found(self, keys: pa.Array) -> Numbers:
+        (offsets, data), slots = binary_parts(keys), empty((len(keys),), np.int32)
+        at_once(
+            lambda rows: self._look_up(offsets[rows.start :], data, False, slots[rows]),
+            shares(len(keys), _ROWS_FOR_A_THREAD),
+        )
+        return slots
+
+    def _added(self, keys: pa.Array) -> Numbers:
+        (offsets, data), slots = binary_parts(keys), empty((len(keys),), np.int32)
         row = 0
         while True:
-            room = self._offsets if adds else self._offsets[: len(self) + 1]
-            known = self._table, room, self._data, len(self)
-            done, self._known = hashing.find_slots(offsets[row:], data, *known, notes, slots[row:])
+            done, self._known = self._look_up(offsets[row:], data, True, slots[row:])
             row += done
             if row == len(keys):
                 return slots
-            if adds:
-                self._grow(int(offsets[row + 1] - offsets[row]))
-            else:
-                slots[row], row = -1, row + 1
+            self._grow(int(offsets[row + 1] - offsets[row]))
+
+    def _look_up(
+        self, offsets: Numbers, data: Numbers, adds: bool, out: Numbers
+    ) -> tuple[int, int]:
+        known = self._table, self._offsets, self._data, len(self)
+        notes = np.empty((hashing.BLOCK_ROWS, 4), np.uint64)
+        return hashing.find_slots(offsets, data, *known, adds, notes, out)
 
     def _grow(self, wanted_bytes: int) -> None:
         room = len(self._offsets) - 1
@@ -172,7 +195,7 @@ class KeyIndex:
             return
         known = self.keys()
         self._allocate(keys=room * (4 if room < 2**18 else 2), size=len(self._data))
-        self._plain_slots(known)
+        self._added(known)
 
     def _allocate(self, keys: int, size: int) -> None:
         self._table = np.zeros((2 * keys, hashing.ENTRY_WORDS), np.uint64)

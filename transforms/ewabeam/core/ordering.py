@@ -3,7 +3,7 @@
 import os
 import tempfile
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from itertools import chain, pairwise
 from operator import itemgetter
@@ -21,13 +21,17 @@ from ewabeam.core.dictionaries import Dictionaries
 from ewabeam.core.threads import behind, map_ahead, stage_threads
 
 RUN_BYTES = 48 << 20  # sorted at once; a few such runs are in memory at any moment
-_MOST_THREADS = 3
+_MOST_THREADS = 4
 _FILES_PER_RUN = 6
 _SAMPLES_PER_RUN = 2048
 
 
 def is_sorted(numbers: Numbers) -> bool:
     return bool((numbers[1:] >= numbers[:-1]).all())
+
+
+def is_rising(numbers: Numbers) -> bool:
+    return bool((numbers[1:] > numbers[:-1]).all())
 
 
 def time_order(times: Numbers, *ties: Numbers) -> Numbers:
@@ -90,7 +94,7 @@ def taken(batch: pa.RecordBatch, order: Numbers) -> pa.RecordBatch:
 def sort_batch(batch: pa.RecordBatch, ties: Sequence[str] = ()) -> pa.RecordBatch:
     """Sort by TIME, then by those of the numeric columns `ties` that it has, then as given."""
     times = _times(batch)
-    if (times[1:] > times[:-1]).all():
+    if is_rising(times):
         return batch
     order = time_order(times)
     for depth in range(len(ties := [name for name in ties if name in batch.schema.names])):
@@ -114,15 +118,14 @@ def sorted_batches(
     runs = _runs(map(dictionaries.encode, batches))
     first = [run for run in (next(runs, None), next(runs, None)) if run is not None]
     if len(first) < 2:
-        yield from (dictionaries.decode(sort_batch(run, ties)) for run in first)
+        yield from (dictionaries.decode(sort_batch(concat(run), ties)) for run in first)
         return
     with tempfile.TemporaryDirectory(prefix=".ewabeam-spill-", dir=spill_dir) as folder:
         spill, threads = _Spill(Path(folder), ties), min(stage_threads(), _MOST_THREADS)
         # Popped, so that the list does not keep the first runs in memory.
         runs = chain((first.pop(0) for _ in range(2)), runs)
-        list(map_ahead(spill.add, enumerate(runs), threads, depth=threads))
-        with closing(spill.merged(threads)) as stretches:
-            yield from map(dictionaries.decode, stretches)
+        list(map_ahead(spill.add, enumerate(runs), threads))
+        yield from spill.merged(dictionaries.decode, threads)
 
 
 def merged_batches(
@@ -136,8 +139,8 @@ def merged_batches(
     taken_in_turn = (waiting.popleft()[1] for _ in range(len(waiting)))
     dictionaries = Dictionaries()
     rest: list[pa.RecordBatch] = []
-    for run in _runs(map(dictionaries.encode, taken_in_turn)):
-        run = sort_batch(concat([*rest, run]) if rest else run, ties)
+    for some in _runs(map(dictionaries.encode, taken_in_turn)):
+        run = sort_batch(concat(rest + some), ties)
         final = int(np.searchsorted(_times(run), waiting[0][0])) if waiting else len(run)
         rest = [run[final:]] if final < len(run) else []
         if final:
@@ -152,17 +155,17 @@ def _times(batch: pa.RecordBatch) -> Numbers:
     return to_numpy(batch.column(TIME), np.int64)
 
 
-def _runs(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+def _runs(batches: Iterable[pa.RecordBatch]) -> Iterator[list[pa.RecordBatch]]:
     held: list[pa.RecordBatch] = []
     size = 0
     for batch in batches:
         held.append(batch)
         size += batch.nbytes
         if size >= RUN_BYTES:
-            run, held, size = concat(held), [], 0
-            yield run
+            yield held
+            held, size = [], 0
     if size:
-        yield concat(held)
+        yield held
 
 
 class _Part(NamedTuple):
@@ -182,8 +185,11 @@ class _Spill:
         self._samples: list[Numbers] = []  # of the runs' times
         self._paths: dict[tuple[int, int], str] = {}
 
-    def add(self, numbered: tuple[int, pa.RecordBatch]) -> None:
-        number, run = numbered[0], sort_batch(numbered[1], self._ties)
+    def add(self, numbered: tuple[int, list[pa.RecordBatch]]) -> None:
+        number, batches = numbered
+        run = concat(batches)
+        batches.clear()  # to free them
+        run = sort_batch(run, self._ties)
         rows = -(-len(run) // _FILES_PER_RUN)
         for start in range(0, len(run), rows):
             self._paths[number, start] = path = str(self._folder / f"{number}-{start}.arrow")
@@ -192,8 +198,12 @@ class _Spill:
         times = _times(run)
         self._samples.append(times[np.linspace(0, len(times) - 1, _SAMPLES_PER_RUN).astype(int)])
 
-    def merged(self, threads: int) -> Generator[pa.RecordBatch, None, None]:
-        stretches = map_ahead(self._read, self._stretches(), threads, depth=threads)
+    def merged(
+        self, finish: Callable[[pa.RecordBatch], pa.RecordBatch], threads: int
+    ) -> Generator[pa.RecordBatch, None, None]:
+        stretches = map_ahead(
+            lambda parts: (finish(self._read(parts)), parts), self._stretches(), threads
+        )
         with behind(os.remove, depth=len(self._paths)) as remove, closing(stretches):
             for batch, parts in stretches:
                 for part in parts:
@@ -221,9 +231,9 @@ class _Spill:
             elif parts:
                 yield parts
 
-    def _read(self, parts: list[_Part]) -> tuple[pa.RecordBatch, list[_Part]]:
+    def _read(self, parts: list[_Part]) -> pa.RecordBatch:
         copies = [concat([_mapped(part.path)[part.start : part.end]]) for part in parts]
-        return sort_batch(concat(copies), self._ties), parts
+        return sort_batch(concat(copies), self._ties)
 
     @staticmethod
     def _cuts(path: str, edges: Numbers) -> Numbers:

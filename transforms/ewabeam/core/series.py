@@ -13,7 +13,7 @@ from ewabeam.core.carrying import carry_over
 from ewabeam.core.columns import NEVER, late_column, readings, time_column
 from ewabeam.core.fold import Rows, fold_rows
 from ewabeam.core.keys import KeyIndex, key_bytes, key_parts
-from ewabeam.core.ordering import is_sorted
+from ewabeam.core.ordering import is_rising, is_sorted
 from ewabeam.core.plan import plan_for
 from ewabeam.options import Options
 
@@ -138,6 +138,9 @@ class SeriesTable:
         )
 
     def _admit(self, slots: Numbers, times: Numbers) -> tuple[int, int, int]:
+        if len(self) == 1 and len(times) and times[0] > self._records[0, 0] and is_rising(times):
+            self._records[0, 0] = times[-1]
+            return 0, 0, 0
         if self.options.duplicates == "last":
             return kernel.admit_last(slots, times, self._records, np.full(len(self), -1))
         return kernel.admit(slots, times, self._records, self.options.duplicates == "first")

@@ -107,6 +107,33 @@ def average(
 
 
 @kernel
+def lone_average(
+    readings: Numbers,
+    betas: Numbers,
+    alphas: Numbers,
+    record: Numbers,
+    count_at: int,
+    ewa_at: int,
+    corrected: bool,
+    ewas: Numbers,
+    counts: Numbers,
+) -> None:
+    """ewa and count of one series. Each row waits for the last, so these stay in registers."""
+    part = record.view(np.float64)[ewa_at:]
+    count, ewa, weight = record[count_at], part[0], part[1]
+    for row in range(len(readings)):
+        x = readings[row] + 0.0
+        if math.isfinite(x):
+            keep, gain, weight = shares(weight, of_row(betas, row), of_row(alphas, row), corrected)
+            # What `blend` nearly always gives, and a branch need not wait for its checks.
+            near = ewa + gain * (x - ewa)
+            is_blend = (gain <= 0.5) & (min(ewa, x) < near) & (near < max(ewa, x))
+            count, ewa = count + 1, near if is_blend else blend(ewa, x, keep, gain)
+        ewas[row], counts[row] = ewa if count else math.nan, count
+    record[count_at], part[0], part[1] = count, ewa, weight
+
+
+@kernel
 def default_stats(
     slots: Numbers,
     readings: Numbers,
