@@ -207,6 +207,23 @@ def test_a_rebuild_without_what_it_needs_is_refused(harm, change, cause, capsys)
     assert etl() == 0
 
 
+def test_files_are_read_again_under_other_names_and_a_conflict_is_named(capsys):
+    rows, wet = wide_rows(0), ["--value", "wet"]
+    append("in/a.csv", readings(150)[:70])
+    shutil.copy("in/a.csv", "in/a.csv.bak")
+    assert etl() == 0
+    save("in/b.csv", rows[50:])
+    assert etl() == 0
+    Path("in/a.csv.bak").unlink()
+    Path("in/a.csv").rename("in/a-old.csv")
+    assert etl(*wet, *REBUILD) != 0
+    assert "give --duplicates" in capsys.readouterr().err
+    assert etl(*wet, *REBUILD, "--duplicates", "last") == 0
+    columns = ["--key", "sensor", "--value", "temp", *wet, "--duplicates", "last"]
+    assert main(["batch", "in", "-o", "expected", *columns]) == 0
+    assert averages("out") == averages("expected")
+
+
 def test_rows_that_were_sent_on_are_not_rebuilt(capsys):
     text = "".join(json.dumps(row) + "\n" for row in ROWS)
     assert stream(text) == 0

@@ -119,7 +119,7 @@ class Loop:
         try:
             attempt = sorting_if_needed(partial(self._attempt, source, polled, repeats, wait, due))
             if job.reread:
-                job.reread.check_taken(polled)
+                job.reread.check_taken(source, polled)
             self._save(attempt, polled)
             job.reread = None
         except Withdrawn:

@@ -1,5 +1,6 @@
 """A rebuild from the source files: the job forgets them, and its next commit takes them all."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,7 +15,8 @@ from ewabeam_jobs.connectors.continuing import cannot_rebuild
 from ewabeam_jobs.connectors.delta.source import check_all_rows_are_there, reads_tables
 from ewabeam_jobs.connectors.files.contents import Content, stamp_of
 from ewabeam_jobs.connectors.files.sink import FolderSink
-from ewabeam_jobs.connectors.source import Poll
+from ewabeam_jobs.connectors.files.source import FolderSource
+from ewabeam_jobs.connectors.source import Poll, Source
 from ewabeam_jobs.formats.files import InputFile, find_files
 from ewabeam_jobs.formats.layout import Layout
 from ewabeam_jobs.formats.names import absolute
@@ -79,15 +81,28 @@ class Reread:
         console.note(f"rebuilding from {len(self._files):,} files")
         return self
 
-    def check_taken(self, polled: Poll) -> None:
+    def check_taken(self, source: Source, polled: Poll) -> None:
         """Before the commit that replaces the output."""
         taken = {file.path for file in polled.position.values() if hasattr(file, "path")}
+        problems = source.watch.problems if isinstance(source, FolderSource) else {}
         for path in sorted(self._owed - taken):
-            raise cannot_rebuild(f"{path} cannot be read under the new options")
+            if path in problems:
+                raise DataError(f"nothing is rebuilt: {problems[path][1]}")
+            raise cannot_rebuild(f"{path} cannot be read now")
 
     def _holder(self, read: records.ReadFile) -> str:
-        if file := self._files.get(read.path):
-            content = Content(file, self.earlier.options)
-            if stamp_of(file) == read.stamp or content.starts_with(read.digest):
-                return read.path
+        """The file that has this content now: it may have been renamed, or been a copy."""
+        if (file := self._files.get(read.path)) and stamp_of(file) == read.stamp:
+            return read.path
+        for path, content in self._contents.items():
+            if content.starts_with(read.digest):
+                return path
         raise Lacking(f"{read.path} is no longer there as it was read")
+
+    @cached_property
+    def _contents(self) -> dict[str, Content]:
+        contents = {}
+        for path, file in self._files.items():
+            with suppress(DataError):
+                contents[path] = Content(file, self.earlier.options)
+        return contents
