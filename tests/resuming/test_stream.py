@@ -102,6 +102,21 @@ def test_a_row_waits_for_its_own_key_or_for_the_clock(monkeypatch):
     assert len(held) == 2
 
 
+def test_of_too_many_rows_the_first_wait_for_any_key(monkeypatch):
+    clock = [0]
+    monkeypatch.setattr(holding.time, "time_ns", lambda: clock[0])
+    monkeypatch.setattr(holding, "MOST_WAITING", 3)
+    held = holding.Waiting(None)
+    assert released(held, [timed(("a", 5), ("b", 6), ("c", 7), ("d", 8), ("e", 9))]) == []
+    clock[0] = 1
+    assert released(held, [timed(("slow", 0), ("a", 4), ("f", 16))]) == [
+        ("a", 4),
+        ("a", 5),
+        ("b", 6),
+    ]
+    assert len(held) == 5
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_disorder_within_the_wait_comes_out_in_order(seed):
     chance = random.Random(seed)

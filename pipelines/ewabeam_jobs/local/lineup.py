@@ -22,7 +22,7 @@ from ewabeam_jobs.local.job import StreamJob
 from ewabeam_jobs.local.recall import Outset, Recall
 from ewabeam_jobs.local.refold import Rewind, earliest_late
 from ewabeam_jobs.local.repeats import Repeats
-from ewabeam_jobs.local.waiting import Waiting
+from ewabeam_jobs.local.waiting import Waiting, in_time_order
 from ewabeam_jobs.repeats.kinship import FOREVER
 from ewabeam_jobs.repeats.moments import times_of, whole_times
 from ewabeam_jobs.repeats.once import Conflicting, Once
@@ -131,6 +131,9 @@ class Lineup:
             raise Again
 
     def _sorted(self, batches: Batches) -> Iterator[pa.RecordBatch]:
+        if not (self._polled.large or self._repeats or self.rewind):
+            yield from in_time_order(batches)
+            return
         ties = [ORDER] if self.rewind else []
         ranked = self._ranked(batches) if ties else batches
         for batch in sorted_batches(ranked, ties, str(self._job.spill)):

@@ -6,15 +6,18 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import pyarrow as pa
 
-from ewabeam.core.arrays import Numbers, to_arrow, to_numpy
+from ewabeam.core.arrays import Numbers, concat, to_arrow, to_numpy
 from ewabeam.core.columns import NEVER, TIME
 from ewabeam.core.keys import KeyIndex, key_bytes
-from ewabeam.core.ordering import sort_batch
+from ewabeam.core.ordering import is_sorted, sort_batch, time_order
 from ewabeam.state.codec import rows_as_bytes, rows_from_bytes
 from ewabeam_jobs.formats.held import held_rows_in
 from ewabeam_jobs.formats.layout import Layout
 
 HEARD = "__heard__"  # when the row arrived, by the clock
+# Each commit saves them anew, and in a backlog each key's last row is one of them.
+MOST_WAITING = 1_000_000
+_BYTES_AT_ONCE = 128 << 20
 
 
 class Waiting:
@@ -59,27 +62,64 @@ class Waiting:
         self, batches: Iterable[pa.RecordBatch], key: tuple[str, ...], wait: int, caught_up: bool
     ) -> Iterator[pa.RecordBatch]:
         """Takes in `batches`, which come in time order, and gives the rows that are due."""
-        for batch in batches:
-            if self.rows is not None:
-                batch = sort_batch(pa.concat_batches([self.rows, batch]))
-            times = to_numpy(batch.column(TIME), np.int64)
-            behind = _newest_of_key(batch, key, times) - times
-            yield self._split(batch, behind.view(np.uint64) >= wait)
-        if caught_up and (batch := self.rows) is not None:
-            times = to_numpy(batch.column(TIME), np.int64)
-            waited = np.abs(time.time_ns() - to_numpy(batch.column(HEARD), np.int64)) >= wait
-            # A row that has waited takes its key's earlier rows along, or they would be late.
-            due = times <= _newest_of_key(batch, key, np.where(waited, times, NEVER))
-            yield self._split(batch, due)
+        for some in _gathered(batches):
+            yield from self._release(some, key, wait, by_clock=False)
+        if caught_up and len(self):
+            yield from self._release([], key, wait, by_clock=True)
 
-    def _split(self, batch: pa.RecordBatch, due: Numbers) -> pa.RecordBatch:
-        self.rows = None if due.all() else batch.filter(to_arrow(~due))
-        return batch.drop_columns(HEARD).filter(to_arrow(due))
+    def _release(
+        self, batches: list[pa.RecordBatch], key: tuple[str, ...], wait: int, by_clock: bool
+    ) -> Iterator[pa.RecordBatch]:
+        batches = in_time_order(batches if self.rows is None else [self.rows, *batches])
+        index, times = KeyIndex(), _numbers(batches, TIME)
+        slots = np.concatenate([index.slots(key_bytes(batch, key)) for batch in batches])
+
+        def newest_of_key(among: Numbers) -> Numbers:
+            newest = np.full(len(index), NEVER)
+            np.maximum.at(newest, slots, among)
+            return newest.take(slots)
+
+        def with_earlier(rows: Numbers) -> Numbers:
+            """A row takes its key's earlier rows along, or they would be late."""
+            return rows | (times <= newest_of_key(np.where(rows, times, NEVER)))
+
+        if by_clock:
+            due = with_earlier(np.abs(time.time_ns() - _numbers(batches, HEARD)) >= wait)
+        else:
+            due = (newest_of_key(times) - times).view(np.uint64) >= wait
+        if (excess := len(due) - np.count_nonzero(due) - MOST_WAITING) > 0:
+            held = np.flatnonzero(~due)
+            first = held[time_order(_numbers(batches, HEARD)[held])[:excess]]
+            due[first] = (times[-1] - times[first]).view(np.uint64) >= wait
+            due = with_earlier(due)
+        marks = np.split(due, np.cumsum([len(batch) for batch in batches[:-1]]))
+        pairs = list(zip(batches, marks, strict=True))
+        staying = [batch.filter(to_arrow(~mark)) for batch, mark in pairs if not mark.all()]
+        self.rows = (staying[0] if len(staying) == 1 else concat(staying)) if staying else None
+        for batch, mark in pairs:
+            batch = batch.drop_columns(HEARD)
+            yield batch if mark.all() else batch.filter(to_arrow(mark))
 
 
-def _newest_of_key(batch: pa.RecordBatch, key: tuple[str, ...], times: Numbers) -> Numbers:
-    index = KeyIndex()
-    slots = index.slots(key_bytes(batch, key))
-    newest = np.full(len(index), NEVER)
-    np.maximum.at(newest, slots, times)
-    return newest[slots]
+def in_time_order(batches: Iterable[pa.RecordBatch]) -> list[pa.RecordBatch]:
+    """For rows that are in memory. They mostly come in order, and are then not copied."""
+    batches = list(filter(len, batches))
+    is_alike = all(batch.schema == batches[0].schema for batch in batches)
+    if not batches or (is_alike and is_sorted(_numbers(batches, TIME))):
+        return batches
+    return [sort_batch(concat(batches))]
+
+
+def _gathered(batches: Iterable[pa.RecordBatch]) -> Iterator[list[pa.RecordBatch]]:
+    some, size = [], 0
+    for batch in filter(len, batches):
+        some.append(batch)
+        if (size := size + batch.nbytes) >= _BYTES_AT_ONCE:
+            yield some
+            some, size = [], 0
+    if some:
+        yield some
+
+
+def _numbers(batches: list[pa.RecordBatch], name: str) -> Numbers:
+    return np.concatenate([to_numpy(batch.column(name), np.int64) for batch in batches])

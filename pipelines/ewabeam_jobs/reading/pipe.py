@@ -1,9 +1,11 @@
 """Text from a pipe, through the same conversion as files."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
-from typing import Protocol
+from itertools import starmap
+from typing import NamedTuple, Protocol
 
+from ewabeam.core.threads import map_ahead
 from ewabeam.errors import UsageError
 from ewabeam_jobs.formats import limits
 from ewabeam_jobs.formats.blocks import START, Block, LongLine, whole_rows_end
@@ -15,7 +17,7 @@ from ewabeam_jobs.formats.layout import Layout
 from ewabeam_jobs.formats.long.objects import opened
 from ewabeam_jobs.formats.options import ReadOptions
 from ewabeam_jobs.formats.pieces import Form, cells_of
-from ewabeam_jobs.formats.rows import NoRows, Reject, Rows, TooFewRows, joined
+from ewabeam_jobs.formats.rows import Cells, NoRows, Reject, Rows, TooFewRows, joined
 from ewabeam_jobs.formats.times.zones import RepeatedHour
 from ewabeam_jobs.inference.forms import find_form, newline_of
 from ewabeam_jobs.inference.roles import survey_sample
@@ -33,6 +35,16 @@ class Keeper(Protocol):
     def settle(self, survey: Callable[..., Layout]) -> Layout: ...
 
     def gains(self, names: Collection[str], sample: Callable[[], Sample]) -> bool: ...
+
+
+class _Cut(NamedTuple):
+    block: Block
+    form: Form
+    long_lines: list[Reject]
+
+
+def _parsed(cut: _Cut) -> tuple[_Cut, list[Cells]]:
+    return cut, cells_of(cut.block, cut.form, size=len(cut.block.data))
 
 
 class TextStream:
@@ -56,27 +68,38 @@ class TextStream:
         self._skipping = False  # through the rest of a line that is too long
         self._hour = RepeatedHour()
 
+    @property
+    def has_form(self) -> bool:
+        return self._form is not None
+
     def read(self, data: bytes, more: bool = False, final: bool = False) -> Rows | None:
         """The rows that `data` completes. `more`: more is ready now. `final`: none will come."""
+        found = self.read_all([(data, more, final)])
+        return found[0] if found else None
+
+    def read_all(self, chunks: Iterable[tuple[bytes, bool, bool]]) -> list[Rows]:
+        """`read` for each, with threads parsing ahead."""
+        found = []
+        for cut, parts in map_ahead(_parsed, filter(None, starmap(self._cut, chunks))):
+            found.append(rows := self._rows(cut.block, parts if cut.form is self._form else None))
+            rows.rejects += cut.long_lines
+        return found
+
+    def _cut(self, data: bytes, more: bool, final: bool) -> _Cut | None:
         self._take(data, final)
         if not (self._form or self._settle(more, final)):
             return None
-        assert self._form and self.layout
+        assert self._form
         end = whole_rows_end(self._waiting, self._form.delimiter)
         block = Block(self._waiting if final else self._waiting[:end], self._source, self._position)
         self._waiting, self._position = self._waiting[len(block.data) :], block.end
-        too_long = len(self._waiting) > limits.LINE_BYTES
-        if not block.data and not too_long:
-            return None
-        rows = self._rows(block)
-        if too_long:
-            rows.rejects.append(self._skip_line())
-        return rows
+        long_lines = [self._skip_line()] if len(self._waiting) > limits.LINE_BYTES else []
+        return _Cut(block, self._form, long_lines) if block.data or long_lines else None
 
-    def _rows(self, block: Block) -> Rows:
+    def _rows(self, block: Block, parts: list[Cells] | None = None) -> Rows:
         form = self._form
         assert form and self.layout
-        parts = cells_of(block, form, size=len(block.data))
+        parts = parts or cells_of(block, form, size=len(block.data))
         rows = joined([to_rows(cells, self.layout, self._hour) for cells in parts])
 
         def sample() -> Sample:
