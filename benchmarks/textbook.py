@@ -1,7 +1,10 @@
 """The stateful DoFn that a Beam user would write: one row at a time, in event-time order."""
 
+from operator import itemgetter
+
 import apache_beam as beam
 from apache_beam.transforms import userstate
+from apache_beam.utils.timestamp import Timestamp
 
 BETA = 0.9
 
@@ -9,9 +12,7 @@ BETA = 0.9
 class TextbookFn(beam.DoFn):
     """(key, reading) to (key, (ewa, mean, count)). Rows wait in a bag until the window's end."""
 
-    ROWS = userstate.BagStateSpec(
-        "rows", beam.coders.TupleCoder([beam.coders.TimestampCoder(), beam.coders.FloatCoder()])
-    )
+    ROWS = userstate.BagStateSpec("rows", beam.coders.PickleCoder())  # of (micros, reading)
     SUMS = userstate.ReadModifyWriteStateSpec("sums", beam.coders.FastPrimitivesCoder())
     END = userstate.TimerSpec("end", beam.TimeDomain.WATERMARK)
     ROWS_PARAM, SUMS_PARAM = beam.DoFn.StateParam(ROWS), beam.DoFn.StateParam(SUMS)
@@ -25,15 +26,16 @@ class TextbookFn(beam.DoFn):
         rows=ROWS_PARAM,
         end=END_PARAM,
     ):
-        rows.add((time, pair[1]))
+        rows.add((time.micros, pair[1]))
         end.set(window.max_timestamp())
 
     @userstate.on_timer(END)
     def fold(self, key=beam.DoFn.KeyParam, rows=ROWS_PARAM, sums=SUMS_PARAM):
         v, mean, t = sums.read() or (0.0, 0.0, 0)
-        for time, x in sorted(rows.read(), key=lambda row: row[0].micros):
+        for micros, x in sorted(rows.read(), key=itemgetter(0)):
             v, t = BETA * v + (1 - BETA) * x, t + 1
             mean += (x - mean) / t
-            yield beam.window.TimestampedValue((key, (v / (1 - BETA**t), mean, t)), time)
+            result = key, (v / (1 - BETA**t), mean, t)
+            yield beam.window.TimestampedValue(result, Timestamp(0, micros))
         rows.clear()
         sums.write((v, mean, t))

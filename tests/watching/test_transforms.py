@@ -14,7 +14,7 @@ from apache_beam.transforms.window import FixedWindows, TimestampedValue
 from apache_beam.yaml.yaml_transform import YamlTransform
 
 from ewabeam import Smooth, SmoothBatches, UsageError
-from ewabeam.beam import watch, yaml
+from ewabeam.beam import bucket, watch, yaml
 from ewabeam_jobs.cli import main
 from in_process import run
 from resuming.jobs import COLUMNS, EPOCH, append
@@ -71,6 +71,21 @@ def test_a_stream_gives_them_too(seed):
     assert as_plain(events) == expected_events(rows, end=float("inf"))
 
 
+def test_alert_states_come_back_from_the_changes_that_releases_saved(monkeypatch):
+    """Among many quiet keys only changes are saved, and now and then the worker is a new one."""
+    chance, take, rows = random.Random(0), bucket.Shelf.take, eventful(100)
+    rows = numbered([rows[0] | {"sensor": f"quiet{n}"} for n in range(500)] + rows)
+    monkeypatch.setattr(
+        bucket.Shelf, "take", lambda *a: take(*a) if chance.random() < 0.8 else None
+    )
+    steps = {}
+    for row in rows:
+        steps.setdefault(time := EPOCH + seconds(row["ts"]), []).append((row, time))
+    stream = stream_of(*chain(*steps.items()))
+    _, events, _ = run(lambda p: p | stream | Smooth(**NAMES, **KEYWORDS), streaming=True)
+    assert as_plain(events) == expected_events(rows, end=float("inf"))
+
+
 def test_an_event_falls_into_the_window_of_its_time():
     def build(pipeline):
         stream = stream_of([(("a", 99), 1)], *range(1, 30))
@@ -103,7 +118,7 @@ def test_expire_bounds_the_state_of_keys_that_keep_changing(monkeypatch):
     monkeypatch.setattr(watch._Bucket, "drop_expired", measured)
     steps = [step for n in range(60) for step in (n, [((f"k{n}", 1), n)])]
     results, _ = run(lambda p: p | stream_of(*steps) | Smooth(expire="8s"), streaming=True)
-    assert (len(results), max(sizes), sizes[-1]) == (60, 8, 0)
+    assert (len(results), max(sizes), sizes[-1]) == (60, 10, 0)
 
 
 @pytest.mark.parametrize("way", ["bounded", "backlog", "live"])

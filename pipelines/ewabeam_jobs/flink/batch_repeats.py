@@ -12,6 +12,7 @@ import apache_beam as beam
 import numpy as np
 import pyarrow as pa
 
+from ewabeam.beam.bucket import Bucket
 from ewabeam.beam.fold import FoldBuckets
 from ewabeam.core.arrays import to_arrow, to_numpy
 from ewabeam.core.columns import ORDER
@@ -34,8 +35,8 @@ class FoldOnce(FoldBuckets):
         in_order = super()._sorted(kin.measured(map(self._with_origin, batches)))
         return (self._once.merged(batch).drop_columns(ORIGIN) for batch in whole_times(in_order))
 
-    def _fold(self, batches: Iterable[pa.RecordBatch], records: Any) -> Iterator[Any]:
-        yield from super()._fold(batches, records)
+    def _fold(self, batches: Iterable[pa.RecordBatch], bucket: Bucket) -> Iterator[Any]:
+        yield from super()._fold(batches, bucket)
         if (once := self._once).dropped or once.outcome.met.any() or once.outcome.tally.any():
             report = Report(Summary(duplicates=once.dropped), repeats=once.outcome)
             yield beam.pvalue.TaggedOutput(REPORTS, report)

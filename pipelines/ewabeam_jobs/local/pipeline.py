@@ -12,7 +12,7 @@ from apache_beam.portability.api import beam_runner_api_pb2
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from apache_beam.transforms.environments import EmbeddedPythonEnvironment
 
-from ewabeam.beam.fold import fold_counted
+from ewabeam.beam.bucket import fold_counted
 from ewabeam.core.series import Folded, Seed, SeriesTable
 from ewabeam.options import Options
 

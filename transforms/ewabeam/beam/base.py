@@ -13,10 +13,11 @@ import pyarrow as pa
 from apache_beam.transforms.util import ReshufflePerKey
 from apache_beam.utils.timestamp import MIN_TIMESTAMP
 
+from ewabeam.beam.bucket import count
 from ewabeam.beam.coders import BUCKETED, Parcel
 from ewabeam.beam.compat import is_in_process, needs_own_stage
 from ewabeam.beam.events import event_rows
-from ewabeam.beam.fold import MILLISECOND, FoldBuckets, count
+from ewabeam.beam.fold import MILLISECOND, FoldBuckets
 from ewabeam.beam.refitting import Recover
 from ewabeam.beam.watch import Watch, WatchBuckets, sorted_out
 from ewabeam.core.arrays import Numbers, to_arrow

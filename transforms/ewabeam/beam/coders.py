@@ -9,13 +9,13 @@ import pyarrow as pa
 from apache_beam import coders, typehints
 
 from ewabeam.beam.packing import packed, unpacked
-from ewabeam.core.arrays import to_arrow, to_mask, to_numpy
+from ewabeam.core.arrays import Numbers, to_arrow, to_mask, to_numpy
 from ewabeam.core.dictionaries import compact
 from ewabeam.core.series import Folded, SeriesTable
 from ewabeam.errors import StateError
 from ewabeam.options import Options
 
-_RECORDS_VERSION = 1
+_RECORDS_VERSION = 2  # 1 had all of a bucket in one page
 
 
 def to_bytes(batch: pa.RecordBatch) -> bytes:
@@ -81,24 +81,33 @@ class FoldedCoder(coders.Coder):
         return Folded
 
 
-class RecordsCoder(coders.Coder):
-    """A bucket's records with the options that made them, as a runner's checkpoints keep them."""
+def records_page(table: SeriesTable, slots: Numbers) -> pa.RecordBatch:
+    """Some keys' records with the options that made them, as a runner's checkpoints keep them."""
+    words = to_arrow(table.records[slots].ravel())
+    records = pa.FixedSizeListArray.from_arrays(words, table.records.shape[1])
+    about = {"version": str(_RECORDS_VERSION), "options": json.dumps(table.options.arguments())}
+    columns = {"key": table.keys().take(to_arrow(slots)), "record": records}
+    return pa.record_batch(columns, metadata=about)
 
+
+def table_of(pages: list[pa.RecordBatch]) -> SeriesTable:
+    """A key's last record counts."""
+    about = pages[0].schema.metadata
+    if int(about[b"version"]) > _RECORDS_VERSION:
+        raise StateError("the runner's state was saved by a newer release: upgrade ewabeam")
+    table = SeriesTable(Options.of(**json.loads(about[b"options"])))
+    for page in pages:
+        words = to_numpy(page.column("record").flatten(), np.int64)
+        table.add(page.column("key"), words.reshape(-1, table.records.shape[1]))
+    return table
+
+
+class RecordsCoder(coders.Coder):
     def encode(self, value: SeriesTable) -> bytes:
-        words = to_arrow(value.records.ravel())
-        records = pa.FixedSizeListArray.from_arrays(words, value.records.shape[1])
-        about = {"version": str(_RECORDS_VERSION), "options": json.dumps(value.options.arguments())}
-        return to_bytes(pa.record_batch({"key": value.keys(), "record": records}, metadata=about))
+        return to_bytes(records_page(value, np.arange(len(value))))
 
     def decode(self, encoded: bytes) -> SeriesTable:
-        batch = from_bytes(encoded)
-        about = batch.schema.metadata
-        if int(about[b"version"]) > _RECORDS_VERSION:
-            raise StateError("the runner's state was saved by a newer release: upgrade ewabeam")
-        table = SeriesTable(Options.of(**json.loads(about[b"options"])))
-        words = to_numpy(batch.column("record").values, np.int64)
-        table.add(batch.column("key"), words.reshape(-1, table.records.shape[1]))
-        return table
+        return table_of([from_bytes(encoded)])
 
 
 coders.registry.register_coder(Parcel, ParcelCoder)

@@ -4,25 +4,26 @@ Its Beam key is a bucket of the user's keys and its elements are Arrow batches, 
 an element is paid once a batch. Keyed state holds those keys' records and the rows that wait.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from typing import Any
 
 import apache_beam as beam
 import numpy as np
 import pyarrow as pa
-from apache_beam.metrics import Metrics
 from apache_beam.transforms import userstate
 from apache_beam.transforms.timeutil import TimeDomain
 from apache_beam.utils.timestamp import Timestamp
 
-from ewabeam.beam.coders import BatchCoder, Parcel, RecordsCoder
+from ewabeam.beam.bucket import SHELF, Bucket, States, count
+from ewabeam.beam.coders import BatchCoder, Parcel, table_of
 from ewabeam.beam.compat import set_holding
+from ewabeam.beam.pages import PAGE_BYTES, pages, read_log
 from ewabeam.beam.refitting import Recover, refitted
 from ewabeam.core.arrays import Numbers, concat, to_numpy
 from ewabeam.core.carrying import check_same
 from ewabeam.core.columns import ORDER
 from ewabeam.core.ordering import merged_batches, sorted_batches, taken, time_order
-from ewabeam.core.series import Folded, Seed, SeriesTable
+from ewabeam.core.series import Seed, SeriesTable
 from ewabeam.options import Options
 
 STAMP = "__stamp__"  # each row's Beam timestamp in microseconds, which decides its release
@@ -30,31 +31,16 @@ MILLISECOND = 1000
 FINAL = "final"
 _TIMERS_PER_BATCH = 16
 
-_RECORDS = userstate.ReadModifyWriteStateSpec("records", RecordsCoder())
+_RECORDS = userstate.BagStateSpec("records", BatchCoder())
+_VERSION = userstate.ReadModifyWriteStateSpec("version", beam.coders.BytesCoder())
 _WAITING = userstate.BagStateSpec("waiting", BatchCoder())
 _EARLIEST = userstate.ReadModifyWriteStateSpec("earliest", beam.coders.VarIntCoder())
 _RELEASE = userstate.TimerSpec("release", TimeDomain.WATERMARK)
 _RECORDS_PARAM = beam.DoFn.StateParam(_RECORDS)
+_VERSION_PARAM = beam.DoFn.StateParam(_VERSION)
 _WAITING_PARAM = beam.DoFn.StateParam(_WAITING)
 _EARLIEST_PARAM = beam.DoFn.StateParam(_EARLIEST)
 _RELEASE_PARAM = beam.DoFn.TimerParam(_RELEASE)
-
-
-def count(name: str, rows: int) -> None:
-    if rows:
-        Metrics.counter("ewabeam", name).inc(rows)
-
-
-def fold_counted(table: SeriesTable, batches: Iterable[pa.RecordBatch]) -> Iterator[Folded]:
-    """Fold `batches` in the order given, and count their rows in Beam's metrics."""
-    for batch in batches:
-        folded = table.fold(batch)
-        late = 0 if folded.late is None else int(folded.late.sum())
-        count("folded", len(folded.batch) - late)
-        count("late", late)
-        count("tied", folded.ties)
-        count("duplicates", folded.duplicates)
-        yield folded
 
 
 class FoldBuckets(beam.DoFn):
@@ -67,7 +53,8 @@ class FoldBuckets(beam.DoFn):
     savepoint holds under other options, and its rows, which may need `recover`.
     """
 
-    RECORDS, WAITING, EARLIEST, RELEASE = _RECORDS, _WAITING, _EARLIEST, _RELEASE
+    RECORDS, VERSION, WAITING, EARLIEST = _RECORDS, _VERSION, _WAITING, _EARLIEST
+    RELEASE = _RELEASE
 
     def __init__(
         self,
@@ -82,26 +69,26 @@ class FoldBuckets(beam.DoFn):
         self._recover = recover
         self._gives_final, self._in_memory, self._continues = gives_final, in_memory, continues
         self._options, self._seed, self._cell = options, seed, release_micros
+        self._settings: Hashable = options  # what a bucket in memory was made for
 
     def process(
         self,
         element: tuple[int, Parcel],
         stamp: Any = beam.DoFn.TimestampParam,
         window: Any = beam.DoFn.WindowParam,
-        records: Any = _RECORDS_PARAM,
         waiting: Any = _WAITING_PARAM,
         earliest: Any = _EARLIEST_PARAM,
         timer: Any = _RELEASE_PARAM,
     ) -> None:
         rows = element[1].batch
         if self._cell is None:
-            waiting.add(rows)
+            _add(waiting, rows)
             # Without the hold, windows downstream would close first and drop every result.
             if (held := earliest.read()) is None or stamp.micros < held:
                 earliest.write(stamp.micros)
                 set_holding(timer, window.max_timestamp(), stamp)
         else:
-            waiting.add(by_stamp(rows))
+            _add(waiting, by_stamp(rows))
             # The watermark is held within each row's cell, which keeps its result on time.
             for span in cell_spans(stamps(rows) // self._cell):
                 hold, end = (Timestamp(micros=(n + 1) * self._cell - MILLISECOND) for n in span)
@@ -111,30 +98,42 @@ class FoldBuckets(beam.DoFn):
     def release(
         self,
         now: Any = beam.DoFn.TimestampParam,
+        window: Any = beam.DoFn.WindowParam,
         records: Any = _RECORDS_PARAM,
+        version: Any = _VERSION_PARAM,
         waiting: Any = _WAITING_PARAM,
         earliest: Any = _EARLIEST_PARAM,
     ) -> Iterator[Any]:
+        states = States(records, version)
         if self._cell is None:
-            yield from self._fold(self._sorted(waiting.read()), records)
+            bucket = self._bucket(states)
+            yield from self._fold(self._sorted(waiting.read()), bucket)
             waiting.clear()
             earliest.clear()
+            self._save(bucket, states, now, window)
             if self._gives_final:
-                yield beam.pvalue.TaggedOutput(FINAL, records.read())
+                yield beam.pvalue.TaggedOutput(FINAL, bucket.series)
         elif due := self._take_due(now, waiting)[0]:
-            yield from self._fold(self._sorted(due), records)
+            bucket = self._bucket(states)
+            yield from self._fold(self._sorted(due), bucket)
+            self._save(bucket, states, now, window)
 
     def _take_due(self, now: Any, waiting: Any) -> tuple[list[pa.RecordBatch], int | None]:
         """The rows that need wait no longer, and the first stamp of those that stay."""
-        if not (batches := list(map(self._refitted, waiting.read()))):
-            return [], None
-        # Kept as one sorted batch, so that a run of timers only slices it.
-        rows = batches[0] if len(batches) == 1 else by_stamp(concat(batches))
-        if due := int(np.searchsorted(stamps(rows), now.micros + MILLISECOND)):
+        due: list[pa.RecordBatch] = []
+        large: list[pa.RecordBatch] = []
+        small: list[pa.RecordBatch] = []
+        for rows in map(self._refitted, waiting.read()):
+            if cut := int(np.searchsorted(stamps(rows), now.micros + MILLISECOND)):
+                due.append(rows[:cut])
+            if len(rest := rows[cut:]):
+                (large if rest.nbytes > PAGE_BYTES // 4 else small).append(rest)
+        if due:
             waiting.clear()
-            if due < len(rows):
-                waiting.add(rows[due:])
-        return [rows[:due]] if due else [], int(stamps(rows)[due]) if due < len(rows) else None
+            # Kept as a few sorted batches, so that a run of timers only slices them.
+            for rows in large + _as_one(small):
+                _add(waiting, rows)
+        return _as_one(due), min((int(stamps(rows)[0]) for rows in large + small), default=None)
 
     def _sorted(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         """Beam keeps no order of arrival, so ties go by source order and then by value."""
@@ -148,21 +147,31 @@ class FoldBuckets(beam.DoFn):
         return batch
 
     def _table(self, records: Any) -> SeriesTable:
-        table: SeriesTable | None = records.read()
-        if table is None:
-            table = SeriesTable(self._options)
-        elif table.options != self._options:
+        table = table_of(saved) if (saved := read_log(records)) else SeriesTable(self._options)
+        if table.options != self._options:
             if not self._continues:
                 check_same(table.options, self._options)
             table = table.continued(self._options)
         return table
 
-    def _fold(self, batches: Iterable[pa.RecordBatch], records: Any) -> Iterator[Folded]:
-        table = self._table(records)
-        table.seed = self._seed
-        yield from fold_counted(table, batches)
-        table.seed = None
-        records.write(table)
+    def _bucket(self, states: States) -> Bucket:
+        return SHELF.take(states, self._settings) or Bucket(self._table(states.records))
+
+    def _fold(self, batches: Iterable[pa.RecordBatch], bucket: Bucket) -> Iterator[Any]:
+        return bucket.fold(batches, self._seed)
+
+    def _save(self, bucket: Bucket, states: States, now: Any, window: Any) -> None:
+        seconds_left = (window.max_timestamp().micros - now.micros) // 10**6
+        SHELF.save(bucket, states, self._settings, seconds_left if self._cell else 0)
+
+
+def _add(waiting: Any, rows: pa.RecordBatch) -> None:
+    for page in pages(rows):
+        waiting.add(page)
+
+
+def _as_one(batches: list[pa.RecordBatch]) -> list[pa.RecordBatch]:
+    return [by_stamp(concat(batches))] if len(batches) > 1 else batches
 
 
 def stamps(batch: pa.RecordBatch) -> Numbers:

@@ -85,9 +85,9 @@ class WatchTable:
     def hear_keys(self, slots: Numbers, arrival: int) -> None:
         self._records[slots, HEARD] = self._records[slots, ARRIVED] = arrival
 
-    def longest_unheard(self) -> tuple[int | None, int | None]:
+    def longest_unheard(self, slots: Numbers | None = None) -> tuple[int | None, int | None]:
         """When the oldest last reading came, of the keys not silent; and the oldest last row."""
-        records = self._records[self.known()]
+        records = self._records[self.known() if slots is None else slots]
         heard = records[(records[:, IS_SILENT] == 0) & (records[:, SEEN] != NEVER), HEARD]
         return _least(heard), _least(records[:, ARRIVED])
 
