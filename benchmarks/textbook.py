@@ -7,12 +7,14 @@ from apache_beam.transforms import userstate
 from apache_beam.utils.timestamp import Timestamp
 
 BETA = 0.9
+# For (micros, reading).
+ROW_CODER = beam.coders.PickleCoder()
 
 
 class TextbookFn(beam.DoFn):
     """(key, reading) to (key, (ewa, mean, count)). Rows wait in a bag until the window's end."""
 
-    ROWS = userstate.BagStateSpec("rows", beam.coders.PickleCoder())  # of (micros, reading)
+    ROWS = userstate.BagStateSpec("rows", ROW_CODER)
     SUMS = userstate.ReadModifyWriteStateSpec("sums", beam.coders.FastPrimitivesCoder())
     END = userstate.TimerSpec("end", beam.TimeDomain.WATERMARK)
     ROWS_PARAM, SUMS_PARAM = beam.DoFn.StateParam(ROWS), beam.DoFn.StateParam(SUMS)

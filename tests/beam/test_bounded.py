@@ -138,6 +138,14 @@ def test_keys_come_back_as_they_went_in():
     assert {key: result.mean for key, result in results} == dict.fromkeys(keys, 2)
 
 
+@pytest.mark.parametrize("keys", [["a", "é", ""], [7, -1, 2**62], [1, 1.5, 2.0], [True, False]])
+def test_keys_of_one_kind_and_shared_times_come_back_too(keys):
+    triples = [(key, t, t) for key in keys for t in (-1.5, 1, 3.25)]
+    results, _ = run(lambda p: stamped(p, triples) | Smooth())
+    back = [(type(key), key, float(result.time), result.value) for key, result in results]
+    assert len(back) == len(triples) and set(back) == {(type(t[0]), *t) for t in triples}
+
+
 def test_results_keep_their_event_time_in_downstream_windows():
     def build(pipeline):
         results = stamped(pipeline, [("a", t, t) for t in range(25)]) | Smooth()

@@ -1,9 +1,8 @@
 """`Smooth`: single elements in and out, gathered into batches for the fold."""
 
-import pickle
 from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import repeat
+from itertools import chain, repeat
 from typing import Any, NamedTuple
 
 import apache_beam as beam
@@ -46,7 +45,10 @@ class Smooth(SmoothingTransform):
     def expand(self, pcoll: beam.PCollection) -> Any:
         shape = shape_of(self._options, pcoll.element_type, self._order)
         buckets = self._bucket_count(pcoll)
-        gather = _Gather(shape, self._order, buckets, self._keeps_rejects, self._timed_by)
+        is_windowed = not isinstance(pcoll.windowing.windowfn, beam.window.GlobalWindows)
+        gather = _Gather(
+            shape, self._order, buckets, self._keeps_rejects, self._timed_by, is_windowed
+        )
         emit = beam.ParDo(_Scatter(shape)).with_output_types(shape.output_type)
         return self._through_fold(pcoll, shape.options, gather, emit, partial(_recover, shape))
 
@@ -59,35 +61,36 @@ class _Gather(beam.DoFn):
         buckets: int,
         keeps_rejects: bool,
         timed_by: str | None,
+        is_windowed: bool,
     ):
         self._shape, self._order, self._timed_by = shape, order, timed_by
         self._buckets, self._keeps_rejects = buckets, keeps_rejects
+        self._is_windowed = is_windowed
 
     def start_bundle(self) -> None:
-        # Beam's wrappers are not kept: so many would set off the garbage collector's full pass.
+        # Beam's wrappers and lists of windows are not kept: so many would set off the garbage
+        # collector's full pass, which costs more than all else here.
         self._elements: list[Any] = []
         self._micros: list[int] = []
-        self._windows: list[Any] = []
+        self._rows_by_window: dict[Any, list[int]] = {}
 
     def process(self, element: Any, whole: Any = beam.DoFn.WindowedValueParam) -> Any:
+        if self._is_windowed:
+            for window in whole.windows:
+                self._rows_by_window.setdefault(window, []).append(len(self._elements))
         self._elements.append(element)
         self._micros.append(whole.timestamp_micros)
-        self._windows.append(whole.windows)
         return self._flush() if len(self._elements) >= _GATHERED_ROWS else None
 
     def finish_bundle(self) -> Iterator[Any]:
         return self._flush()
 
     def _flush(self) -> Iterator[Any]:
-        held, micros, windows = self._elements, np.array(self._micros, np.int64), self._windows
+        held, by_window = self._elements, self._rows_by_window
+        micros = np.fromiter(self._micros, np.int64, len(held))
         self.start_bundle()
-        if held and isinstance(windows[0][0], beam.window.GlobalWindow):
-            yield from self._batches(held, micros, (windows[0][0],))
-            return
-        by_window: dict[Any, list[int]] = {}
-        for row, its_windows in enumerate(windows):
-            for window in its_windows:
-                by_window.setdefault(window, []).append(row)
+        if held and not self._is_windowed:
+            yield from self._batches(held, micros, (beam.window.GlobalWindow(),))
         for window, rows in by_window.items():
             yield from self._batches([held[row] for row in rows], micros[rows], (window,))
 
@@ -115,7 +118,7 @@ class _Gather(beam.DoFn):
         options = self._shape.options
         carried, keys, columns = self._shape.split(held)
         arrays = {
-            CARRIED: from_bytes(list(map(pickle.dumps, carried))),
+            CARRIED: carried,
             STAMP: to_arrow(micros),
             KEY: _key_column(keys, len(held)),
         }
@@ -149,7 +152,9 @@ def _float_column(numbers: Sequence[Any]) -> pa.Array:
     return to_arrow(floats, nulls)
 
 
-def _typed_column(items: Sequence[Any]) -> pa.Array:
+def _typed_column(items: Sequence[Any] | pa.Array) -> pa.Array:
+    if isinstance(items, pa.Array):
+        return items
     if isinstance(next((item for item in items if item is not None), None), Timestamp):
         nanos = [None if item is None else item.nanos for item in items]
         return pa.array(nanos, pa.timestamp("ns"))
@@ -169,11 +174,13 @@ class _Scatter(beam.DoFn):
         self._shape = shape
 
     def process(self, folded: Folded, window: Any = beam.DoFn.WindowParam) -> Iterator[Any]:
-        flags = folded.late_flags()
-        for start in range(0, len(flags), _GATHERED_ROWS):
-            rows = slice(start, start + _GATHERED_ROWS)
-            batch = folded.batch[rows]
-            results = self._shape.results(batch, flags[rows].tolist())
-            yield from map(
-                windowed_value.create, results, stamps(batch).tolist(), repeat((window,))
-            )
+        starts = range(0, len(folded.batch), _GATHERED_ROWS)
+        stamped = partial(self._stamped, folded.batch, folded.late_flags(), (window,))
+        return chain.from_iterable(map(stamped, starts))
+
+    def _stamped(
+        self, batch: pa.RecordBatch, late: Numbers, windows: tuple[Any], start: int
+    ) -> Iterator[Any]:
+        rows = slice(start, start + _GATHERED_ROWS)
+        results = self._shape.results(batch[rows], late[rows].tolist())
+        return map(windowed_value.create, results, stamps(batch[rows]).tolist(), repeat(windows))

@@ -3,7 +3,7 @@
 import pickle
 import re
 import typing
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from itertools import repeat
 from operator import attrgetter, itemgetter
@@ -18,6 +18,7 @@ from apache_beam.typehints.typehints import is_consistent_with
 from apache_beam.utils.timestamp import Timestamp
 
 from ewabeam.beam.base import timed_options
+from ewabeam.core.arrays import from_bytes, to_numpy
 from ewabeam.core.columns import KEY, LATE, OTHER_LATE, TIME, check_names, settled
 from ewabeam.errors import UsageError, unknown
 from ewabeam.options import Options
@@ -26,7 +27,7 @@ _PAIR = (tuple, list)
 VALUE = "__value__"
 CARRIED = "__carried__"  # the part of an element that the fold only hands on, pickled
 # What each element carries through the fold, its key's columns, and the other columns.
-Split: TypeAlias = tuple[Sequence[Any], list[Sequence[Any]], dict[str, Sequence[Any]]]
+Split: TypeAlias = tuple[pa.Array, list[Sequence[Any]], dict[str, Sequence[Any]]]
 _NEEDS_FIELDS = (
     "Smooth with column names needs dicts or rows with a schema, not {}: use beam.Row, "
     "or a NamedTuple that the step before declares with with_output_types"
@@ -59,20 +60,26 @@ class Pairs:
         self.output_type = typehints.Tuple[key_type, self._result]
 
     def split(self, elements: list[Any]) -> Split:
-        if not all(isinstance(element, _PAIR) and len(element) == 2 for element in elements):
+        if not _all_are(elements, _PAIR) or set(map(len, elements)) != {2}:
             raise ValueError("it is not a (key, value) pair; for rows, name their key and value")
         keys, values = (list(map(itemgetter(place), elements)) for place in (0, 1))
-        if not any(map(isinstance, keys, repeat(tuple))):
-            return keys, [keys], {VALUE: values}
-        if not all(map(isinstance, keys, repeat(tuple))):
+        kinds = set(map(type, keys))
+        if kinds in ({str}, {int}):  # equal ones are then alike, so each is pickled once
+            coded = pa.array(keys).dictionary_encode()
+            carried = _pickled(coded.dictionary.to_pylist()).take(coded.indices)
+            return carried, [coded], {VALUE: values}
+        if not any(issubclass(kind, tuple) for kind in kinds):
+            return _pickled(keys), [keys], {VALUE: values}
+        if not _all_are(keys, tuple):
             raise ValueError("tuples and other keys are mixed")
-        return keys, list(zip(*keys, strict=True)), {VALUE: values}
+        return _pickled(keys), list(zip(*keys, strict=True)), {VALUE: values}
 
     def results(self, batch: pa.RecordBatch, late: list[bool]) -> Iterator[Any]:
-        times = (Timestamp(0, nanos // 1000) for nanos in _items(batch, TIME))
+        times = _each_once(batch.column(TIME), _timestamps)
         fields = zip(times, _items(batch, VALUE), late, *_stats(batch, self.options), strict=True)
         results = map(tuple.__new__, repeat(self._result.user_type), fields)
-        return zip(_carried(batch), results, strict=True)
+        keys = _each_once(batch.column(CARRIED), _unpickled)
+        return zip(keys, results, strict=True)
 
 
 class Rows:
@@ -101,7 +108,7 @@ class Rows:
     def split(self, elements: list[Any]) -> Split:
         columns = {name: list(map(attrgetter(name), elements)) for name in self._names}
         carried = zip(*map(columns.__getitem__, self.kept + [LATE] * self._has_flag), strict=True)
-        return list(carried), *_needed(columns.__getitem__, self.options, self._order)
+        return _pickled(carried), *_needed(columns.__getitem__, self.options, self._order)
 
     def results(self, batch: pa.RecordBatch, late: list[bool]) -> Iterator[Any]:
         carried = _carried(batch)
@@ -135,7 +142,7 @@ class Dicts:
             columns = _needed(lambda name: [x[name] for x in elements], self.options, self._order)
         except KeyError as error:
             raise ValueError(f"it has no field {error}") from None
-        return elements, *columns
+        return _pickled(elements), *columns
 
     def results(self, batch: pa.RecordBatch, late: list[bool]) -> Iterator[Any]:
         rows = zip(_carried(batch), late, *_stats(batch, self.options), strict=True)
@@ -175,7 +182,32 @@ def carried_field(shape: Shape, batch: pa.RecordBatch, name: str) -> list[Any]:
 
 
 def _carried(batch: pa.RecordBatch) -> list[Any]:
-    return list(map(pickle.loads, _items(batch, CARRIED)))
+    return list(_unpickled(batch.column(CARRIED)))
+
+
+def _pickled(items: Iterable[Any]) -> pa.Array:
+    return from_bytes(list(map(pickle.dumps, items)))
+
+
+def _unpickled(column: pa.Array) -> Iterator[Any]:
+    return map(pickle.loads, column.to_pylist())
+
+
+def _timestamps(nanos: pa.Array) -> Iterator[Timestamp]:
+    seconds, micros = np.divmod(to_numpy(nanos, np.int64) // 1000, 10**6)
+    return map(Timestamp, seconds.tolist(), micros.tolist())
+
+
+def _each_once(column: pa.Array, make: Callable[[pa.Array], Iterator[Any]]) -> Iterator[Any]:
+    """`make(column)`. Where many rows are equal, they share one object."""
+    coded = column.dictionary_encode()
+    if 2 * len(coded.dictionary) > len(column):
+        return make(column)
+    return map(list(make(coded.dictionary)).__getitem__, to_numpy(coded.indices).tolist())
+
+
+def _all_are(items: list[Any], kinds: type | tuple[type, ...]) -> bool:
+    return all(issubclass(kind, kinds) for kind in set(map(type, items)))
 
 
 def _stats(batch: pa.RecordBatch, options: Options) -> list[list[Any]]:
