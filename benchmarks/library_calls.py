@@ -8,7 +8,6 @@ import apache_beam as beam
 import pandas as pd
 import polars as pl
 import pyarrow as pa
-from apache_beam.utils import windowed_value
 
 import ewabeam
 from inputs import Readings
@@ -68,15 +67,20 @@ class Reading(typing.NamedTuple):
     temp: float
 
 
-# The pipelines take their input from here and leave their ewa here, so neither is timed.
+# The pipelines take their columns from here and leave their ewa here, so no file is timed.
 # Not a dict, whose every item Beam would inspect for its type.
 HELD = UserDict()
 # With 10,000 keys the local runner spends minutes on the textbook's timers, which would flatter us.
-BEAM_KEYS = 100
+BEAM_KEYS = 500
 
 
-def _given(_, name):
-    return HELD[name]
+def _given(_, kind):
+    """Single elements are made in the pipeline, as a source would make them."""
+    if kind == "batches":
+        yield from HELD["batches"]
+        return
+    for key, seconds, x in zip(*HELD["columns"], strict=True):
+        yield beam.window.TimestampedValue(Reading(key, x) if kind == "rows" else (key, x), seconds)
 
 
 def _keep(ewa, name):
@@ -95,14 +99,10 @@ def _pipeline(source, element_type, transform, ewa_of, name):
 def transforms(kind, scale, repeats):
     rows = int(10**6 * scale)
     table = Readings(rows * 20 if kind == "batches" else rows, BEAM_KEYS).table()
-    head = table[:rows].to_pydict() | {"ts": table[:rows]["ts"].cast(pa.int64()).to_pylist()}
-    make = Reading if kind == "rows" else lambda *pair: pair
+    keys, micros, readings = table[:rows].columns
+    seconds = micros.cast(pa.int64()).to_numpy() / 1e6
+    HELD["columns"] = keys.to_pylist(), seconds.tolist(), readings.to_pylist()
     HELD["batches"] = table.to_batches(1 << 16)
-    for name, shape in (("pairs", lambda *pair: pair), ("rows", make)):
-        HELD[name] = [
-            windowed_value.create(shape(key, x), micros, (beam.window.GlobalWindow(),))
-            for key, micros, x in zip(*head.values(), strict=True)
-        ]
     ours = {
         "pairs": (tuple[str, float], ewabeam.Smooth, lambda pair: pair[1].ewa),
         "rows": (Reading, partial(ewabeam.Smooth, key="sensor"), lambda row: row.temp_ewa),
