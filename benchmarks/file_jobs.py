@@ -16,7 +16,13 @@ M = 10**6
 # name: (the work, its input, ewabeam's flags, Polars' settings)
 JOBS = {
     "ordered": ("Parquet, 10,000 keys, time order", {"rows": 100 * M}, [], []),
-    "shuffled": ("the same, shuffled", {"rows": 100 * M, "order": "shuffled"}, [], ["sort"]),
+    "shuffled": (
+        "shuffled, 700 keys",
+        {"rows": 40 * M, "keys": 700, "order": "shuffled"},
+        [],
+        ["sort"],
+    ),
+    "400k-keys": ("400,000 keys", {"rows": 30 * M, "keys": 400_000}, [], []),
     "one-key": ("1 key", {"keys": 1}, [], ["one-key"]),
     "many-keys": ("1M keys", {"keys": M}, [], []),
     "by-key": ("sorted by key", {"order": "key"}, [], []),
@@ -24,7 +30,7 @@ JOBS = {
     "halflife": ("time decay", {}, ["--halflife=30s", "--start=first"], ["halflife"]),
     "spread": ("`std` and `zscore`", {}, ["--stats=ewa,std,zscore"], ["spread"]),
     "values": ("8 values", {"values": 8}, [], []),
-    "csv": ("CSV to CSV", {"form": "csv"}, [], []),
+    "csv": ("CSV to CSV", {"rows": 15 * M, "form": "csv"}, [], []),
     "jsonl": ("JSON Lines to Parquet", {"form": "jsonl"}, [], ["timed"]),
     "skewed": ("300,000 skewed keys", {"rows": 33 * M, "keys": 300_000, "kind": "skewed"}, [], []),
     "integer": ("700 integer keys", {"rows": 33 * M, "keys": 700, "kind": "integer"}, [], []),
@@ -37,9 +43,16 @@ WITH_FLOORS = ("ordered", "one-key", "by-key", "many-files", "halflife", "values
 COLUMNS = ["--key=sensor", "--value=*"]
 
 
-def _ours(readings, flags=()):
+def readings_of(name, scale):
+    shape = JOBS[name][1]
+    return Readings(**shape | {"rows": int(shape.get("rows", 20 * M) * scale)})
+
+
+def ours_on(readings, flags=(), cores=None):
     output = FOLDER / ("ours.csv" if readings.form == "csv" else "ours.parquet")
     command = [EWABEAM, "batch", readings.path(), *COLUMNS, *flags, "-o", output]
+    if cores:
+        command[:0] = ["taskset", "-c", ",".join(map(str, cores))]
     return partial(run_process, command, readings.path(), output), output
 
 
@@ -59,9 +72,8 @@ def _check(ours, mine, theirs):
 
 def against_polars(name, scale, repeats):
     """Polars at its fastest, which is uncompressed, and with output about as small as ours."""
-    work, shape, flags, settings = JOBS[name]
-    readings = Readings(**shape | {"rows": int(shape.get("rows", 20 * M) * scale)})
-    ours, output = _ours(readings, flags)
+    (work, _, flags, settings), readings = JOBS[name], readings_of(name, scale)
+    ours, output = ours_on(readings, flags)
     theirs = output.with_stem("theirs")
 
     def polars(*choices):
@@ -90,7 +102,7 @@ def against_polars(name, scale, repeats):
 
 def start_up(_, repeats):
     readings = Readings(1000)
-    ours, output = _ours(readings)
+    ours, output = ours_on(readings)
     theirs = output.with_stem("theirs")
     copy = _peer("beam-copy", readings, theirs)
 

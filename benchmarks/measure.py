@@ -1,9 +1,13 @@
 """Timing side by side: rivals take turns, and ratios are the median of those turns."""
 
+import os
+import select
 import statistics
 import subprocess
 import time
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
@@ -13,6 +17,8 @@ class Run:
     seconds: float
     peak_bytes: int | None = None
     output_bytes: int | None = None
+    cpu_seconds: float | None = None
+    busiest_thread_seconds: float | None = None
 
 
 def run_process(command, source, output, keep=False):
@@ -22,28 +28,36 @@ def run_process(command, source, output, keep=False):
         with file.open("rb") as stream:
             while stream.read(1 << 20):
                 pass
-    started = time.perf_counter()
+    started, before = time.perf_counter(), os.times()
     process = subprocess.Popen(list(map(str, command)), stderr=subprocess.PIPE)
-    peak = _peak_until_exit(process)
+    peak, busiest = _watch_until_exit(process)
     seconds = time.perf_counter() - started
+    cpu_seconds = sum(os.times()[2:4]) - sum(before[2:4])
     errors = process.communicate()[1]
     if process.returncode:
         raise RuntimeError(f"{command} failed:\n{errors.decode()}")
     size = output.stat().st_size
     if not keep:
         output.unlink()
-    return Run(seconds, peak, size)
+    return Run(seconds, peak, size, cpu_seconds, busiest)
 
 
-def _peak_until_exit(process):
-    """From /proc, because a child's ru_maxrss starts at its parent's."""
-    peak = 0
-    while process.poll() is None:
-        with open(f"/proc/{process.pid}/status") as status:
-            sizes = [int(line.split()[1]) for line in status if line.startswith("VmHWM")]
-        peak = max([peak, *sizes])
-        time.sleep(0.01)
-    return peak * 1024
+def _watch_until_exit(process):
+    """The peak memory, and the busiest thread's CPU seconds.
+
+    From /proc, because a child's ru_maxrss starts at its parent's.
+    """
+    peak = busiest = 0
+    folder, ended = Path(f"/proc/{process.pid}"), os.pidfd_open(process.pid)
+    while not select.select([ended], [], [], 0.04)[0]:
+        with suppress(OSError):  # a thread has just ended
+            lines = (folder / "status").read_text().splitlines()
+            peak = max([peak, *(int(line.split()[1]) for line in lines if "VmHWM" in line)])
+            for thread in (folder / "task").iterdir():
+                busiest = max(busiest, int((thread / "schedstat").read_text().split()[0]))
+    os.close(ended)
+    process.wait()
+    return peak * 1024, busiest / 1e9
 
 
 def run_call(function, times=1):

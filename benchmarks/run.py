@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import cores
 import ewabeam
 import ewabeam_jobs
 import file_jobs
@@ -14,7 +15,7 @@ import rebuild
 import sensor_stats
 from measure import print_header
 
-CASES = file_jobs.CASES | library_calls.CASES | sensor_stats.CASES | rebuild.CASES
+CASES = file_jobs.CASES | cores.CASES | library_calls.CASES | sensor_stats.CASES | rebuild.CASES
 SCRIPTS = ("stream", "alerts", "scrape", "flink", "delta")  # these print their own tables
 
 
