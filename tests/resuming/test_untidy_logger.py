@@ -18,7 +18,7 @@ from resuming.logger import Logger
 from resuming.test_crashes import before_each_step, restore, snapshot
 
 ASKED = os.environ.get("EWABEAM_SEEDS")
-SEEDS = range(*map(int, ASKED.split(":"))) if ASKED else [*range(14), 99, 204, 685, 838]
+SEEDS = range(*map(int, ASKED.split(":"))) if ASKED else [*range(14), 99, 204, 685, 766, 838]
 STEPS = 10
 AVERAGES = ["--beta", "0.8", "--halflife", "20s", "--stats", "ewa,mean,count"]
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from ewabeam_jobs.formats.blocks import START
 from ewabeam_jobs.formats.delimited.reader import Dialect, split_line
-from ewabeam_jobs.formats.names import is_rotation, source_order
+from ewabeam_jobs.formats.names import source_order
 from ewabeam_jobs.formats.numbers import looks_like_number
 from ewabeam_jobs.formats.texts import folded
 
@@ -27,7 +27,9 @@ def continued_dialect(lines: Sequence[str], known: Dialect) -> Dialect | None:
 
 def is_of_a_log(path: str, first_source: str) -> bool:
     """Any other file with no header could have its columns in any order."""
-    log = source_order(path)[0]
-    if log != path or os.path.basename(log) == os.path.basename(source_order(first_source)[0]):
+    folder, name = os.path.split(path)
+    stem = name.partition(".")[0] + "."  # which its rotations and backups share
+    if source_order(path)[0] != path or f"{os.path.basename(first_source)}.".startswith(stem):
         return True
-    return any(is_rotation(other, path) for other in glob.iglob(glob.escape(path) + "?*"))
+    others = glob.iglob(glob.escape(os.path.join(folder, stem)) + "*")
+    return any(source_order(other)[0] != other for other in others)
