@@ -13,7 +13,7 @@ from ewabeam.options import AVERAGE_OPTIONS, FURTHER_INPUTS, VALUE_KINDS, Option
 from ewabeam.watch.rules import WatchRules
 from ewabeam_jobs.connectors.addresses import Address, kind_of, parse_address
 from ewabeam_jobs.connectors.mqtt.feedback import check_output
-from ewabeam_jobs.formats.long.flags import check_alerts, with_long
+from ewabeam_jobs.formats.long.flags import check_alerted_fields, check_alerts, with_long
 from ewabeam_jobs.formats.options import ReadOptions
 from ewabeam_jobs.metrics.place import Endpoint, check_metrics_place
 
@@ -155,7 +155,9 @@ class Settings:
             raise UsageError(
                 "--partition-by needs real times: name them with --time and --time-unit"
             )
-        self.watch.fitted(options)
+        rules = self.watch.fitted(options)
+        if self.reading.long:
+            check_alerted_fields(rules, layout.fields, self.reading.long)
         if self.watch.silent and (not layout.time or layout.time_is_counter):
             raise UsageError("--silent needs real times: name them with --time and --time-unit")
         return options

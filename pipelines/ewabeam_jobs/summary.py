@@ -49,7 +49,7 @@ class Summary:
             parts.append(f"{self.skipped:,} messages passed over")
         if self.events_place:
             where = f" (see {self.events_place})" if self.events else ""
-            parts.append(f"{self.events:,} events{where}")
+            parts.append(f"{self.events:,} event{'s' * (self.events != 1)}{where}")
         return ", ".join(parts)
 
 

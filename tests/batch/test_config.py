@@ -46,6 +46,7 @@ def test_environment_variables(capsys, monkeypatch):
 @pytest.mark.parametrize(
     ("config", "message"),
     [
+        (CONFIG + "max_future: 1h", "batch takes no max_future; it is for etl, stream"),
         (CONFIG + "haflife: 3", "did you mean 'halflife'"),
         (CONFIG + "beta: 0.1", "'beta' is given twice"),
         (CONFIG + "strict: maybe", "true or false"),

@@ -208,6 +208,17 @@ def test_an_alert_watches_one_field_or_all():
     ]
 
 
+def test_an_alert_takes_a_pattern_or_a_field_to_come_and_has_metrics_for_its_own():
+    text = "ts,device,temp_in,temp_out,power\n1700000000,a,20,50,500\n"
+    rules = ["--alert", "TEMP*_ewa=:30", "--alert", "co2=:1", "--alert", "powar=:1"]
+    cells(text, *rules, "--value", "*", "--value", "powar", "--metrics", "m.prom")
+    assert [e["key"]["field"] for e in rejects("out.events.jsonl")] == ["temp_out"]
+    assert [line for line in Path("m.prom").read_text().splitlines() if "_alert{" in line] == [
+        'ewabeam_alert{column="TEMP*_ewa",device="a",field="temp_in"} 0.0',
+        'ewabeam_alert{column="TEMP*_ewa",device="a",field="temp_out"} 1.0',
+    ]
+
+
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
@@ -216,6 +227,8 @@ def test_an_alert_watches_one_field_or_all():
         (["--value", "tmep*"], "no field that --value 'tmep*' matches"),
         (["--value", "quality"], "holds numbers or on/off"),
         (["--alert", "value_ewe=:1"], "did you mean 'value_ewa'"),
+        (["--alert", "rh_std=:1"], "add std to --stats"),
+        (["--alert", "tmep in_ewa=:1"], "did you mean 'temp in'"),
         (["--alert", "rh_drift=:1"], "check stats"),
         (["--value", "temp*", "--alert", "rh_ewa=:1"], "'rh', which --value leaves out"),
         (["--key", "field"], "needs no --long"),

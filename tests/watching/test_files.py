@@ -176,12 +176,19 @@ def test_a_key_that_expires_within_a_backlog_is_silent_first(monkeypatch):
 
 
 @pytest.mark.parametrize("job", [batch, etl])
-@pytest.mark.parametrize("ahead", [3600, YEAR])
+@pytest.mark.parametrize("ahead", [2 * 86400, YEAR])
 def test_one_wrong_time_makes_no_other_key_silent(job, ahead):
     rows = [row(0, second, sensor, 1) for second in range(0, 300, 10) for sensor in "ab"]
     append("in/a.csv", [*series("dead", (0, 1)), *rows, row(0, ahead, "wrong", 1)])
     assert job("--silent", "1min") == 0
     assert kinds() == [("dead", 60, "silent")]
+
+
+@pytest.mark.parametrize("job", [batch, etl])
+def test_the_first_row_after_an_outage_shows_who_is_silent(job):
+    append("in/a.csv", [*series("dead", (0, 1)), *series("a", (0, 1), (3600, 1))])
+    assert job("--silent", "1min") == 0
+    assert kinds() == [("a", 60, "silent"), ("a", 3600, "resumed"), ("dead", 60, "silent")]
 
 
 def test_keys_stay_text():
@@ -210,7 +217,9 @@ def test_plain_numbers_as_times_stay_numbers(steps, capsys):
     ("flags", "message"),
     [
         ("--alert temp_ewma=:80", "did you mean 'temp_ewa'"),
-        ("--alert temp_std=:80", "unknown alert column"),
+        ("--alert temp_sum=:80 --stats ewa", "add its stat, as in stats="),
+        ("--alert temp_ewa=:80 --beta 0.5 --beta 0.7", "choose from 'temp_ewa_beta0.5'"),
+        ("--silent 1h --wait 1s", "takes no --wait; it is for stream"),
         ("--alert temp=80:20", "empty range"),
         ("--alert temp=:", "no limit"),
         ("--alert temp=nan:1", "COLUMN=MIN:MAX"),

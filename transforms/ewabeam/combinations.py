@@ -56,7 +56,10 @@ def _starts(options: "Options") -> Iterator[str]:
 def _weights(options: "Options") -> Iterator[str]:
     given = options.weighed_by
     if len(given) > 1:
-        yield f"{given[1]} has no meaning with {given[0]}: each gives the readings their weights"
+        yield (
+            f"{given[1]} has no meaning with {given[0]}: each gives the readings their weights; "
+            "for sensors of both kinds, run a job for each"
+        )
     fixed = "alpha_column" if options.alpha_column else _estimate(options)
     if given and (fixed := fixed or (options.start == "first" and "start=first") or None):
         yield f"{fixed} has no meaning with {given[0]}: it fixes a share that the weights decide"

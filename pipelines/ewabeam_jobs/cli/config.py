@@ -9,7 +9,7 @@ import yaml
 
 from ewabeam.decay import DECAY_OPTIONS
 from ewabeam.errors import UsageError, unknown
-from ewabeam_jobs.cli.flags import JOBS, Flag, flags_of
+from ewabeam_jobs.cli.flags import JOBS, Flag, commands_with, flags_of
 
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 10
@@ -65,6 +65,8 @@ def command_line(path: str, overrides: list[str]) -> tuple[str, list[str], list[
     for name, value in settings.items():
         flag = flags.get(name) or flags.get(name.removesuffix("s"))
         if flag is None:
+            if others := commands_with(f"--{name.replace('_', '-')}"):
+                raise UsageError(f"{path}: {job} takes no {name}; it is for {', '.join(others)}")
             raise unknown(
                 f"key in {path}:", name, [*(n for n in flags if len(n) > 1), "input", "job"]
             )

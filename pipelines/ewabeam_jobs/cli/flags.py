@@ -251,6 +251,10 @@ GROUPS: dict[str, list[Flag]] = {
 }
 
 
+def commands_with(word: str) -> list[str]:
+    return [command for command in EVERY if word in flags_of(command)]
+
+
 def flags_of(command: str) -> dict[str, Flag]:
     """By each of their spellings, such as -o and --output."""
     flags = (flag for group in GROUPS.values() for flag in group if command in flag.commands)

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 from ewabeam.errors import UsageError, unknown
 from ewabeam_jobs.cli.commands import COMMANDS
 from ewabeam_jobs.cli.config import command_line
-from ewabeam_jobs.cli.flags import GROUPS, flags_of
+from ewabeam_jobs.cli.flags import GROUPS, commands_with, flags_of
 from ewabeam_jobs.settings import Settings
 
 _NEGATIVE = re.compile(r"-\.?\d")
@@ -33,7 +33,9 @@ def parse(words: list[str]) -> Settings:
     given: dict[str, Any] = vars(parsed)
     for word in extra:
         if word.startswith("-") and word not in ("-", "--"):
-            raise unknown("flag", word.partition("=")[0], flags)
+            if others := commands_with(spelling := word.partition("=")[0]):
+                raise UsageError(f"{name} takes no {spelling}; it is for {', '.join(others)}")
+            raise unknown("flag", spelling, flags)
     inputs = [*given.pop("input"), *(word for word in extra if word != "--")]
     if len(inputs) > 1 and COMMANDS[name].takes[0] != "INPUT":
         parser.error(f"unexpected argument {inputs[1].partition('=')[0]!r}")
@@ -51,7 +53,7 @@ def _parser(name: str) -> argparse.ArgumentParser:
     parser = _Parser(
         prog=f"ewabeam {name}",
         usage=f"%(prog)s {command.takes[0]} [FLAG ...]",
-        description=command.purpose.capitalize() + ".",
+        description=f"{command.purpose[0].upper()}{command.purpose[1:]}.",
         epilog=f"examples:\n{command.examples}",
         formatter_class=argparse.RawDescriptionHelpFormatter,
         argument_default=argparse.SUPPRESS,

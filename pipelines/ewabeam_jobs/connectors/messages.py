@@ -4,7 +4,6 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from difflib import SequenceMatcher
 
 from ewabeam.errors import EwabeamError
 from ewabeam.state.notes import Changes
@@ -14,6 +13,7 @@ from ewabeam_jobs.formats.json.lines import find_shape, parse_record
 from ewabeam_jobs.formats.layout import Layout
 from ewabeam_jobs.formats.options import ReadOptions
 from ewabeam_jobs.formats.rows import Reject, Rows, as_numbers
+from ewabeam_jobs.formats.spelling import is_misspelling
 from ewabeam_jobs.formats.texts import folded
 from ewabeam_jobs.inference.long import NoFields
 from ewabeam_jobs.inference.sampling import Sample
@@ -151,7 +151,7 @@ class _FirstMessages:
             if self._kinds[kind] <= _SAMPLED_OF_A_KIND:
                 self._sample.append(payload)
                 lacking = self._values - fields
-                self._misspelt |= {v for v in lacking for f in fields if _is_misspelling(v, f)}
+                self._misspelt |= {v for v in lacking for f in fields if is_misspelling(v, f)}
 
     def survey(self, options: ReadOptions, earlier: Layout | None) -> Layout:
         if self.misfit and self._surveyed == len(self._sample):
@@ -168,11 +168,3 @@ class _FirstMessages:
             return {folded(".".join(path)) for path in parse_record(payload, self._bare)}
         except ValueError:
             return set()
-
-
-def _is_misspelling(name: str, field: str) -> bool:
-    """As tmp is of temp. But temp2 beside temp1 is a field of its own."""
-    digits = [[*filter(str.isdigit, text)] for text in (name, field)]
-    alike = abs(len(name) - len(field)) <= 1 and digits[0] == digits[1]
-    leaves = (text.rpartition(".")[2] for text in (name, field))
-    return alike and SequenceMatcher(None, next(leaves), next(leaves)).ratio() >= 0.75

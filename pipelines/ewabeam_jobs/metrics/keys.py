@@ -89,4 +89,8 @@ class ShownKeys:
         keys, *columns = (column.to_pylist() for column in current.columns)
         readings, silent, *raised = (dict(zip(keys, column, strict=True)) for column in columns)
         alerts = dict(zip(current.schema.names[3:], raised, strict=True))
+        for name, alert in zip(list(alerts), self.watch.rules.alerts, strict=True):
+            if alert.only:
+                covered = (key for key in keys if alert.covers(key_parts(key)[-1]))
+                alerts[name] = {key: alerts[name][key] for key in covered}
         return readings, silent if self.watch.rules.silent else {}, alerts

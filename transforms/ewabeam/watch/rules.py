@@ -4,12 +4,13 @@ import math
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 from typing import Any, NamedTuple, Self
 
 from ewabeam.decay import as_number
 from ewabeam.durations import parse_duration
 from ewabeam.errors import UsageError, unknown
-from ewabeam.options import Options, is_hidden
+from ewabeam.options import STATS, Options, is_hidden
 
 MAX_AFTER = 10**9
 FIELD, VALUE = "field", "value"  # a long table's last key, and its only value
@@ -22,7 +23,10 @@ class Alert(NamedTuple):
     column: str
     low: float
     high: float
-    only: tuple[str, str] | None = None  # in a long table: the one field, and its real column
+    only: tuple[str, str] | None = None  # in a long table: its fields, and their real column
+
+    def covers(self, field: str) -> bool:
+        return self.only is None or matches(field, self.only[:1])
 
 
 @dataclass(frozen=True)
@@ -65,7 +69,7 @@ class WatchRules:
             name = shown(alert.column)
             if (column := columns.get(name) or loosely.get(_loose(name))) is None:
                 if not _is_long(options) or name.lower().startswith(f"{VALUE}_"):
-                    raise unknown("alert column", name, columns)
+                    raise _no_such_column(name, options, columns)
                 column, alert = name, alert._replace(only=_field_and_column(name, columns))
             if column in alerts:
                 raise UsageError(
@@ -80,6 +84,27 @@ class WatchRules:
             raise UsageError("expire=0 would forget every key at once; leave it out for never")
         if expire and self.silent and expire < self.silent:
             raise UsageError("expire is shorter than silent, so no key would ever be found silent")
+
+
+def matches(field: str, patterns: Iterable[str]) -> bool:
+    """In any letter case. Only * and ? are wild, since names hold brackets: temp [C]."""
+    name = field.strip().casefold()
+    return any(fnmatchcase(name, p.strip().casefold().replace("[", "[[]")) for p in patterns)
+
+
+def _no_such_column(name: str, options: Options, columns: Iterable[str]) -> UsageError:
+    """The nearest name would be another stat, so a stat's own name gets its own advice."""
+    value, _, stat = _loose(name).rpartition("_")
+    values = {"" if is_hidden(column) else _loose(column): column for column in options.value}
+    if stat not in STATS or value not in values:
+        return unknown("alert column", name, columns)
+    if stat not in options.stats:
+        stats = ",".join([*options.stats, stat])
+        return UsageError(f"unknown alert column {name!r}: add its stat, as in stats={stats}")
+    each = [repr(o.name) for o in options.outputs if (o.value, o.stat) == (values[value], stat)]
+    return UsageError(
+        f"unknown alert column {name!r}: with several decays, choose from {', '.join(each)}"
+    )
 
 
 def _is_long(options: Options) -> bool:

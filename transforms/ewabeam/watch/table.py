@@ -12,6 +12,7 @@ from ewabeam.core.arrays import Numbers, read_only, to_arrow, to_numpy
 from ewabeam.core.columns import KEY, NEVER, TIME, readings
 from ewabeam.core.keys import KeyIndex, key_bytes
 from ewabeam.core.series import Folded
+from ewabeam.durations import SECOND
 from ewabeam.options import Options
 from ewabeam.watch import kernels
 from ewabeam.watch.events import event_batch
@@ -23,8 +24,8 @@ EVER = 2**63 - 1
 _WORDS = ("seen", "ties", "since", "has_reading", "is_silent", "heard", "arrived", "passed")
 _ALERT = "alert "
 _NEWEST_KEPT = 4
-# A row that is this many times `silent` ahead of all others may just have a wrong time.
-_REACH = 10
+# A row may just have a wrong time if it leads all others by so many times `silent`, and by a day.
+_REACH, _LEAST_REACH = 10, 86400 * SECOND
 
 
 class WatchTable:
@@ -107,7 +108,7 @@ class WatchTable:
     def horizon(self) -> int:
         """How far event time has come. A lone row far ahead counts once another bears it out."""
         newest = [time for time in self.newest.tolist()[::-1] if time != NEVER]
-        reach = _REACH * (self.rules.silent or 0)
+        reach = max(_REACH * (self.rules.silent or 0), _LEAST_REACH)
         borne_out = (time for time, before in pairwise(newest) if time - before <= reach)
         return next(borne_out, min(newest[:2], default=NEVER))
 
@@ -236,11 +237,10 @@ class WatchTable:
 def _watched(batch: pa.RecordBatch, alert: Alert) -> Numbers:
     if alert.only is None:
         return readings(batch, alert.column)
-    field, column = alert.only
     fields = pc.dictionary_encode(batch.column(FIELD))
-    is_it = [str(name).casefold() == field.casefold() for name in fields.dictionary.to_pylist()]
+    is_it = [alert.covers(str(name)) for name in fields.dictionary.to_pylist()]
     chosen = np.array(is_it, np.bool_)[to_numpy(fields.indices)]
-    return np.where(chosen, readings(batch, column), np.nan)
+    return np.where(chosen, readings(batch, alert.only[1]), np.nan)
 
 
 def _least(times: Numbers) -> int | None:

@@ -54,7 +54,8 @@ class Output:
             stores.check_url(output)
         elif is_url(output):
             raise UsageError(
-                f"the output {output} must be a path on a mounted file system, or s3://"
+                f"the output {output} must be a path on a mounted file system, or s3://; "
+                "only etl and stream send to Kafka or MQTT"
             )
         path = Path(os.path.abspath(os.path.expanduser(output)))
         named = None if output.endswith(("/", os.sep)) else _FORMATS.get(path.suffix.lower())

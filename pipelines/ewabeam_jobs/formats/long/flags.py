@@ -1,14 +1,22 @@
 """What the other options mean with `--long`. Light to import."""
 
 from collections.abc import Iterable
-from fnmatch import fnmatchcase
 from typing import Any
 
 from ewabeam.errors import UsageError
-from ewabeam.options import VALUE_KINDS, Options
-from ewabeam.watch.rules import FIELD, VALUE, WatchRules
+from ewabeam.options import STATS, VALUE_KINDS, Options
+from ewabeam.watch.rules import FIELD, VALUE, WatchRules, matches
+from ewabeam_jobs.formats.spelling import is_misspelling
 
-__all__ = ["FIELD", "VALUE", "check_alerts", "is_pattern", "matches", "with_long"]
+__all__ = [
+    "FIELD",
+    "VALUE",
+    "check_alerted_fields",
+    "check_alerts",
+    "is_pattern",
+    "matches",
+    "with_long",
+]
 
 
 def with_long(given: dict[str, Any]) -> dict[str, Any]:
@@ -31,16 +39,30 @@ def with_long(given: dict[str, Any]) -> dict[str, Any]:
 
 def check_alerts(rules: WatchRules, averages: dict[str, Any], patterns: Iterable[str]) -> None:
     for alert in rules.fitted(Options.of(**averages, key=FIELD, value=VALUE)).alerts:
-        if alert.only and not matches(alert.only[0], patterns):
+        if alert.only and not is_pattern(alert.only[0]) and not matches(alert.only[0], patterns):
             raise UsageError(
                 f"an alert watches the field {alert.only[0]!r}, which --value leaves out"
             )
 
 
-def matches(field: str, patterns: Iterable[str]) -> bool:
-    """In any letter case. Only * and ? are wild, since names hold brackets: temp [C]."""
-    name = field.strip().casefold()
-    return any(fnmatchcase(name, p.strip().casefold().replace("[", "[[]")) for p in patterns)
+def check_alerted_fields(rules: WatchRules, fields: Iterable[str], named: Iterable[str]) -> None:
+    """A field may be still to come, but an alert on a slip for a known one would never fire."""
+    known = [field.casefold() for field in fields]
+    for alert in rules.alerts:
+        if not alert.only or any(map(alert.covers, [*known, *named])):
+            continue
+        name = alert.only[0].casefold()
+        stem, _, stat = name.rpartition("_")
+        if stem in known and stat in STATS:
+            cause = f"for that stat of {stem!r}, add {stat} to --stats"
+        elif near := [field for field in known if is_misspelling(name, field)]:
+            cause = f"did you mean {near[0]!r}"
+        else:
+            continue
+        raise UsageError(
+            f"an alert watches {alert.only[0]!r}, which is no field so far ({cause}); "
+            f"if it is still to come, name it: --value '*' --value {alert.only[0]!r}"
+        )
 
 
 def is_pattern(name: str) -> bool:
