@@ -6,7 +6,8 @@ import sys
 
 # Imports make some 200,000 objects and no garbage. A stream's rows wait while garbage is collected.
 _OBJECTS_PER_COLLECTION = {"batch": 400_000, "stream": 20_000}
-_left_out = {"pandas", "bson"}  # Beam and Arrow load these if they can, and do without otherwise
+# Beam, Arrow and Numba load these if they can, and do without otherwise.
+_left_out = {"pandas", "bson"}
 
 
 class _Finder:
@@ -24,4 +25,4 @@ def prepare_process() -> None:
 def prepare_command(name: str, is_local: bool) -> None:
     gc.set_threshold(_OBJECTS_PER_COLLECTION.get(name, 100_000))
     if is_local:
-        _left_out.add("apache_beam.io.gcp.bigquery")  # the local pipeline has no use for it
+        _left_out.update(["apache_beam.io.gcp.bigquery", "cffi", "scipy"])

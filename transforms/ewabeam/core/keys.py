@@ -198,7 +198,10 @@ class KeyIndex:
         self._added(known)
 
     def _allocate(self, keys: int, size: int) -> None:
-        self._table = np.zeros((2 * keys, hashing.ENTRY_WORDS), np.uint64)
+        # A key that is not where its hash points is slow to find, so a small table is sparse.
+        self._table = np.zeros(
+            ((4 if 2**8 < keys <= 2**16 else 2) * keys, hashing.ENTRY_WORDS), np.uint64
+        )
         self._offsets = np.zeros(keys + 1, np.int64)
         self._data = np.empty(size, np.uint8)
         self._known = 0
