@@ -231,4 +231,4 @@ def test_help_has_examples_and_imports_nothing_heavy(command):
     )
     assert "example" in done.stdout
     assert "apache_beam" not in done.stderr
-    assert "numba" not in done.stderr
+    assert "numpy" not in done.stderr  # its threads can be limited only before it loads

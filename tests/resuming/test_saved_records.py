@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import pytest
 
 from ewabeam.state import records
-from ewabeam.state.codec import from_stored, stored, to_stored
+from ewabeam.state.codec import from_stored, to_stored
+from ewabeam.state.naming import stored
 
 PART = {"number": 2, "commit": 3, "rows": 4, "ties": 1, "size": 9, "rewritten": 7, "latest": None}
 SAVED = [

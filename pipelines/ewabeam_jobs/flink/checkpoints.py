@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from ewabeam.core.columns import NEVER
-from ewabeam.state.codec import from_stored, stored, to_stored
+from ewabeam.state.codec import from_stored, to_stored
+from ewabeam.state.naming import stored
 from ewabeam.state.notes import Saved
 from ewabeam.state.records import FILES, FOLDER, KAFKA, OutputFolder, Part
 from ewabeam_jobs.connectors.files.sink import FULL_ROWS

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ewabeam.state.codec import stored
+from ewabeam.state.naming import stored
 
 CELL = 10**6  # Flink takes a reader's watermark in whole seconds
 NOTHING = -(2**62)

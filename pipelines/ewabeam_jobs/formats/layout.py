@@ -8,7 +8,8 @@ from functools import cached_property
 import pyarrow as pa
 
 from ewabeam.core.columns import TIME
-from ewabeam.state.codec import from_stored, stored, to_stored
+from ewabeam.state.codec import from_stored, to_stored
+from ewabeam.state.naming import stored
 from ewabeam_jobs.formats.delimited.reader import Dialect
 from ewabeam_jobs.formats.json.lines import JsonShape
 from ewabeam_jobs.formats.options import ReadOptions

@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 from ewabeam.durations import SECOND, UNIT_NANOS
 from ewabeam.errors import UsageError, unknown
 from ewabeam.options import FURTHER_INPUTS
-from ewabeam.state.codec import stored
+from ewabeam.state.naming import stored
 
 DAY = 86400 * SECOND
 TIME_UNITS = {**UNIT_NANOS, "min": 60 * SECOND, "h": 3600 * SECOND, "d": DAY, "excel": DAY}

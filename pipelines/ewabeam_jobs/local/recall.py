@@ -152,7 +152,9 @@ class Recall:
         schema = pa.schema([f.with_type(getattr(f.type, "value_type", f.type)) for f in fields])
         try:
             if part.endswith(".parquet"):
-                batches = pq.ParquetFile(open_file(part)).iter_batches(columns=schema.names)
+                batches = pq.ParquetFile(open_file(part)).iter_batches(
+                    columns=schema.names, use_threads=False
+                )
             elif part.endswith(".csv"):
                 converted = csv.ConvertOptions(column_types=schema, include_columns=schema.names)
                 batches = csv.open_csv(

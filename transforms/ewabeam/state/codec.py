@@ -17,12 +17,7 @@ from typing import Any, Union, get_args, get_origin, get_type_hints
 
 import pyarrow as pa
 
-
-def stored(name: str, default: Any = dataclasses.MISSING) -> Any:
-    """A dataclass field that is saved as `name`, which must then never change."""
-    if isinstance(default, list | dict):
-        return dataclasses.field(default_factory=default.copy, metadata={"stored": name})
-    return dataclasses.field(default=default, metadata={"stored": name})
+from ewabeam.core.dictionaries import compact
 
 
 def to_stored(value: Any) -> Any:
@@ -72,8 +67,6 @@ def from_stored(kind: Any, saved: Any) -> Any:
 
 def rows_as_bytes(batch: pa.RecordBatch) -> bytes:
     """Arrow IPC, less the unused rest of the buffers and dictionaries that a slice points into."""
-    from ewabeam.core.dictionaries import compact  # loads Numba, which --help does without
-
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, batch.schema) as writer:
         writer.write_batch(pa.record_batch(list(map(compact, batch.columns)), schema=batch.schema))

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from ewabeam.core.columns import NEVER
-from ewabeam.state.codec import stored
+from ewabeam.state.naming import stored
 from ewabeam.state.notes import Note, Topic
 
 

@@ -12,7 +12,7 @@ from typing import Any
 import pyarrow as pa
 
 from ewabeam.errors import DataError, StateError, UsageError
-from ewabeam.state.codec import stored
+from ewabeam.state.naming import stored
 from ewabeam.state.records import TableFile
 from ewabeam.state.store import sync
 from ewabeam_jobs.connectors.commit import move_into

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.csv as arrow_csv
 
 from ewabeam.core.arrays import one_array
-from ewabeam.state.codec import stored
+from ewabeam.state.naming import stored
 from ewabeam_jobs.formats import limits
 from ewabeam_jobs.formats.blocks import START, Block, Position, is_garbled
 from ewabeam_jobs.formats.fast_text.delimiters import split_plainly

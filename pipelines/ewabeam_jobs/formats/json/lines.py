@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.json as arrow_json
 
 from ewabeam.core.arrays import Numbers, one_array, to_arrow, to_numpy
-from ewabeam.state.codec import stored
+from ewabeam.state.naming import stored
 from ewabeam_jobs.formats import limits
 from ewabeam_jobs.formats.blocks import START, Block
 from ewabeam_jobs.formats.fast_text.json_template import read_alike

@@ -14,7 +14,7 @@ from ewabeam.core.arrays import Numbers, binary_parts, empty, to_arrow, to_mask,
 from ewabeam.core.columns import is_number
 from ewabeam.core.compiling import kernel
 from ewabeam.durations import UNIT_NANOS
-from ewabeam.state.codec import stored
+from ewabeam.state.naming import stored
 from ewabeam_jobs.formats.fast_text.delimiters import number_cells
 from ewabeam_jobs.formats.options import DAY, TIME_UNITS
 from ewabeam_jobs.formats.texts import (
