@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from ewabeam.core.threads import map_ahead
 from ewabeam.errors import EwabeamError
 from ewabeam.state.notes import Changes
 from ewabeam_jobs.connectors.layouts import Layouts
@@ -42,7 +43,8 @@ class Messages:
 
     def pieces(self, layout: Layout) -> Iterator[Rows]:
         """Few enough at a time that their text stays in the processor's cache."""
-        for start in range(0, len(self.payloads), _PARSED_MESSAGES):
+
+        def read(start: int) -> Rows:
             some = slice(start, start + _PARSED_MESSAGES)
             offsets = self.offsets[some]
             rows = read_messages(
@@ -54,7 +56,11 @@ class Messages:
                 self.arrivals[some] if layout.arrival or layout.options.timezone else None,
             )
             rows.sender = None if layout.key else self._key_at
-            yield rows
+            return rows
+
+        starts = range(0, len(self.payloads), _PARSED_MESSAGES)
+        in_turn = len(starts) < 2 or layout.options.timezone  # order tells a repeated hour's times
+        return map(read, starts) if in_turn else map_ahead(read, starts)
 
     def _key_at(self, offset: int) -> bytes | None:
         return self.keys[bisect_left(self.offsets, offset)]

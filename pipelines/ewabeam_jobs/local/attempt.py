@@ -147,7 +147,6 @@ class Attempt:
             least = REFOLD_RUN_ROWS if self._is_refold else RUN_ROWS
             limit = max(least, _RUN_ROWS_PER_KEY * table.keys_in_stretch)
             self._fold_run(table, _up_to(limit, chain([first], batches)), draft)
-            table.seed = saved
         self.new_keys = saved.new_keys
         return table
 

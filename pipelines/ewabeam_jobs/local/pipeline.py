@@ -75,7 +75,6 @@ def fold_into(
         del _RUNS[number]
     if run.error:
         raise run.error
-    run.table.seed = None
     return run.table
 
 

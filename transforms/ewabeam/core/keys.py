@@ -134,7 +134,7 @@ class KeyIndex:
     _is_settled = False
 
     def __init__(self) -> None:
-        self._allocate(keys=256, size=4096)
+        self._allocate(places=1024, size=4096)
 
     def __len__(self) -> int:
         return self._known
@@ -189,19 +189,18 @@ class KeyIndex:
         return hashing.find_slots(offsets, data, *known, adds, notes, out)
 
     def _grow(self, wanted_bytes: int) -> None:
-        room = len(self._offsets) - 1
-        if self._known < room:
-            self._data = np.resize(self._data, 2 * len(self._data) + wanted_bytes)
+        if self._known < len(self._offsets) - 1:
+            data, self._data = self._data, np.empty(2 * len(self._data) + wanted_bytes, np.uint8)
+            self._data[: len(data)] = data
             return
-        known = self.keys()
-        self._allocate(keys=room * (4 if room < 2**18 else 2), size=len(self._data))
+        known, places = self.keys(), len(self._table)
+        self._allocate(places * (4 if places < 2**18 else 2), size=len(self._data))
         self._added(known)
 
-    def _allocate(self, keys: int, size: int) -> None:
-        # A key that is not where its hash points is slow to find, so a small table is sparse.
-        self._table = np.zeros(
-            ((4 if 2**8 < keys <= 2**16 else 2) * keys, hashing.ENTRY_WORDS), np.uint64
-        )
+    def _allocate(self, places: int, size: int) -> None:
+        """A key that is not where its hash points is slow to find, so only a huge table is full."""
+        keys = places * (1 if places <= 2**18 else 2 if places < 2**22 else 3) // 4
+        self._table = np.zeros((places, hashing.ENTRY_WORDS), np.uint64)
         self._offsets = np.zeros(keys + 1, np.int64)
         self._data = np.empty(size, np.uint8)
         self._known = 0

@@ -19,6 +19,9 @@ import pyarrow as pa
 
 from ewabeam.core.dictionaries import compact
 
+# Made once, since a state may hold many thousands of records.
+_NESTED, _SCHEMAS, _BATCHES = (list, dict), {pa.Schema, pa.Schema | None}, {pa.RecordBatch | None}
+
 
 def to_stored(value: Any) -> Any:
     """`value` as what JSON can hold. A dict with other keys than text becomes a list of pairs."""
@@ -40,13 +43,13 @@ def to_stored(value: Any) -> Any:
 
 def from_stored(kind: Any, saved: Any) -> Any:
     """The value of the type `kind` that `to_stored` gave as `saved`."""
-    if not isinstance(saved, list | dict):
-        if kind in (pa.Schema, pa.Schema | None) and saved is not None:
+    if not isinstance(saved, _NESTED):
+        if isinstance(saved, str) and kind in _SCHEMAS:
             return pa.ipc.read_schema(pa.py_buffer(base64.b64decode(saved)))
-        if kind == pa.RecordBatch | None and saved is not None:
+        if isinstance(saved, str) and kind in _BATCHES:
             return rows_from_bytes(base64.b64decode(saved))
         return saved
-    origin, parts = get_origin(kind), get_args(kind)
+    origin, parts = _taken_apart(kind)
     if origin in (Union, UnionType):
         return from_stored(next(part for part in parts if part is not NoneType), saved)
     if origin is dict:
@@ -63,6 +66,11 @@ def from_stored(kind: Any, saved: Any) -> Any:
     names = {field.metadata["stored"]: field.name for field in dataclasses.fields(kind)}
     given = {names[name]: item for name, item in saved.items() if name in names}
     return kind(**{name: from_stored(kinds[name], item) for name, item in given.items()})
+
+
+@cache
+def _taken_apart(kind: Any) -> tuple[Any, tuple[Any, ...]]:
+    return get_origin(kind), get_args(kind)
 
 
 def rows_as_bytes(batch: pa.RecordBatch) -> bytes:

@@ -1,7 +1,10 @@
 """A Kafka topic as a source."""
 
+import gc
 import re
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from ewabeam.durations import SECOND
 from ewabeam.errors import StateError
@@ -23,6 +26,18 @@ _RETRY_SECONDS = 0.2
 _STUCK_SECONDS = 20.0
 # Only librdkafka's message says where a log that was cut parts from what was read.
 _CUT_AT = re.compile(r"broker end offset is (-?\d+)")
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """It would look at each message several times, which costs half as much as fetching it."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 class KafkaSource(MessageSource):
@@ -63,6 +78,7 @@ class KafkaSource(MessageSource):
         time.sleep(_RETRY_SECONDS)
         return None
 
+    @_collector_paused()
     def poll(self, timeout: float) -> Poll:
         if self._consumer is None and self.start() is None:
             return Poll()
