@@ -70,10 +70,15 @@ def rate(args):
             return drain(command, frame, cat.stdout)
 
     def show(source, runs):
-        rates = {name: len(frame) / min(run() for _ in range(args.repeats)) for name, run in runs}
-        lead = rates["ewabeam"] / max(x for name, x in rates.items() if name != "ewabeam")
-        figures = ", ".join(f"{name} {x:,.0f}" for name, x in rates.items())
-        print(f"- {len(frame):,} JSON messages from {source}, a second: {figures} ({lead:.1f}×)")
+        """The first two take turns. Any other is far behind, and runs once."""
+        turns = np.array([[run() for _, run in runs[:2]] for _ in range(args.repeats)])
+        seconds = [*np.median(turns, axis=0), *(run() for _, run in runs[2:])]
+        rates = (
+            f"{name} {len(frame) / x:,.0f}" for (name, _), x in zip(runs, seconds, strict=True)
+        )
+        lead = np.median(turns[:, 1] / turns[:, 0])
+        figures = f"{', '.join(rates)} ({lead:.1f}×)"
+        print(f"- {len(frame):,} JSON messages from {source}, a second: {figures}")
 
     ours = ewabeam("stream", "-", *PRINTED, "--state", "state")
     show("a pipe", [("ewabeam", lambda: piped(ours)), ("Bytewax", lambda: piped([*bytewax, "-"]))])
@@ -83,7 +88,7 @@ def rate(args):
         # The peers fold in order of arrival, which is what --wait 0 does.
         ours = ewabeam("stream", kafka.url(topic), *PRINTED, "--state", "state", "--wait", 0)
         commands = {"ewabeam": ours, "Bytewax": [*bytewax, kafka.address, topic]}
-        commands["Quix Streams"] = [*quix, kafka.address, topic]
+        commands |= {} if args.no_quix else {"Quix Streams": [*quix, kafka.address, topic]}
         show("Kafka", [(name, lambda c=c: drain(c, frame)) for name, c in commands.items()])
 
 
@@ -274,7 +279,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(known))
     parser.add_argument("--scale", type=float, default=1.0, help="the share of the full sizes")
-    parser.add_argument("--repeats", type=int, default=2, help="the best of these runs counts")
+    parser.add_argument("--repeats", type=int, default=3, help="how often rivals take turns")
+    parser.add_argument("--no-quix", action="store_true", help="leave out the slowest peer")
     parser.add_argument("--minutes", type=float, default=20.0, help="the length of the memory run")
     parser.add_argument("--against", help="another ewabeam's Python, for kafka_rate and latency")
     args = parser.parse_args()

@@ -29,7 +29,7 @@ def readings(rows, keys, start=0, seed=0):
             "id": numbers,
             "ts": START_MILLIS + numbers,
             "sensor": chance.integers(0, keys, rows),
-            "temp": chance.normal(20, 5, rows).round(3),
+            "temp": chance.normal(20, 5, rows).round(2),
         }
     )
     return frame.with_columns(
