@@ -250,5 +250,6 @@ def test_thrift_gives_back_the_footers_of_other_writers():
     pl.from_arrow(table).write_parquet(by_polars := io.BytesIO(), row_group_size=100)
     for data in (by_arrow.getvalue(), by_polars.getvalue()):
         footer = data[-8 - int.from_bytes(data[-8:-4], "little") : -8]
-        assert thrift.decode(footer)[3].content == 2000
-        assert thrift.encode(thrift.decode(footer)) == footer
+        decoded = thrift.decode(footer, {3: {}, 4: {1: {3: {9: {}}}}})
+        assert decoded[3].content == 2000
+        assert thrift.encode(decoded) == footer

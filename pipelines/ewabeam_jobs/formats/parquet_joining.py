@@ -9,13 +9,15 @@ from typing import IO
 import pyarrow as pa
 
 from ewabeam_jobs.formats import thrift
-from ewabeam_jobs.formats.thrift import I64, Struct, Value
+from ewabeam_jobs.formats.thrift import I64, Struct, Value, Wanted
 
 _MAGIC = b"PAR1"
 _FILE_ROWS, _FILE_GROUPS = 3, 4
 _GROUP_COLUMNS, _GROUP_SIZE, _GROUP_ROWS, _GROUP_OFFSET, _GROUP_PACKED_SIZE = 1, 2, 3, 5, 6
 _CHUNK_OFFSET, _CHUNK_METADATA = 2, 3
 _PAGE_OFFSETS = (9, 10, 11)  # of a chunk's first data, index and dictionary pages
+_OF_A_CHUNK: Wanted = {_CHUNK_OFFSET: {}, _CHUNK_METADATA: {field: {} for field in _PAGE_OFFSETS}}
+_WANTED: Wanted = {_FILE_GROUPS: {_GROUP_COLUMNS: _OF_A_CHUNK, _GROUP_SIZE: {}, _GROUP_ROWS: {}}}
 
 
 class JoinedFile:
@@ -71,7 +73,8 @@ class JoinedFile:
 def _split(file: pa.Buffer) -> tuple[pa.Buffer, Struct]:
     """A file's pages and its footer."""
     footer_start = len(file) - 8 - int.from_bytes(file[-8:-4].to_pybytes(), "little")
-    return file[len(_MAGIC) : footer_start], thrift.decode(file[footer_start:-8].to_pybytes())
+    footer = thrift.decode(file[footer_start:-8].to_pybytes(), _WANTED)
+    return file[len(_MAGIC) : footer_start], footer
 
 
 def _items(struct: Struct, field: int) -> list[Struct]:

@@ -9,10 +9,13 @@ _WIDTHS = {TRUE: 1, FALSE: 1, BYTE: 1, DOUBLE: 8}  # a list spends a byte on a b
 
 class Value(NamedTuple):
     kind: int
-    content: Any  # an int, bytes, a Struct, or for a list a Value that holds its items
+    content: Any  # still encoded, or an int, a Struct, or a Value that holds a list's items
 
 
 Struct: TypeAlias = dict[int, Value]  # by the fields' numbers
+Wanted: TypeAlias = dict[
+    int, "Wanted"
+]  # the integers, structs and lists to decode, and within each
 
 
 def list_of(structs: list[Struct] | list[bytes]) -> Value:
@@ -20,8 +23,9 @@ def list_of(structs: list[Struct] | list[bytes]) -> Value:
     return Value(LIST, Value(STRUCT, structs))
 
 
-def decode(data: bytes) -> Struct:
-    return _Reader(data).struct()
+def decode(data: bytes, wanted: Wanted) -> Struct:
+    """The other fields stay bytes, which is several times as quick."""
+    return _struct(data, 0, wanted)[0]
 
 
 def encode(struct: Struct) -> bytes:
@@ -29,48 +33,75 @@ def encode(struct: Struct) -> bytes:
     return bytes(out)
 
 
-class _Reader:
-    def __init__(self, data: bytes) -> None:
-        self._data, self._at = data, 0
+def _struct(data: bytes, at: int, wanted: Wanted) -> tuple[Struct, int]:
+    """Like those below, it also gives where it ends."""
+    fields, number = {}, 0
+    while header := data[at]:
+        kind, at = header & 15, at + 1
+        if header < 16:
+            number, at = _integer(data, at)
+        else:
+            number += header >> 4
+        if number in wanted:
+            content, at = _content(data, at, kind, wanted[number])
+        else:
+            content = data[at : (at := _skip(data, at, kind) if kind > FALSE else at)]
+        fields[number] = Value(kind, content)
+    return fields, at + 1
 
-    def struct(self) -> Struct:
-        fields, number = {}, 0
-        while header := self._take(1)[0]:
-            step, kind = divmod(header, 16)
-            number = number + step if step else self._content(I16)
-            fields[number] = Value(kind, None if kind in (TRUE, FALSE) else self._content(kind))
-        return fields
 
-    def _content(self, kind: int) -> Any:
-        if kind in (I16, I32, I64):
-            zigzag = self._varint()
-            return zigzag >> 1 ^ -(zigzag & 1)
-        if kind == STRUCT:
-            return self.struct()
-        if kind == LIST:
-            size, kind = divmod(self._take(1)[0], 16)
-            size = self._varint() if size == 15 else size
-            return Value(kind, [self._content(kind) for _ in range(size)])
-        return self._take(self._varint() if kind == BINARY else _WIDTHS[kind])
+def _content(data: bytes, at: int, kind: int, wanted: Wanted) -> tuple[Any, int]:
+    if kind == STRUCT:
+        return _struct(data, at, wanted)
+    if kind != LIST:
+        return _integer(data, at)
+    (kind, size, at), items = _list_header(data, at), []
+    for _ in range(size):
+        item, at = _content(data, at, kind, wanted)
+        items.append(item)
+    return Value(kind, items), at
 
-    def _take(self, size: int) -> bytes:
-        self._at += size
-        return self._data[self._at - size : self._at]
 
-    def _varint(self) -> int:
-        number = shift = 0
-        while (byte := self._take(1)[0]) > 127:
-            number, shift = number | (byte & 127) << shift, shift + 7
-        return number | byte << shift
+def _skip(data: bytes, at: int, kind: int) -> int:
+    if I16 <= kind <= I64:
+        while data[at] > 127:
+            at += 1
+        return at + 1
+    if kind == STRUCT:
+        while header := data[at]:
+            at = at + 1 if header > 15 else _skip(data, at + 1, I16)
+            at = _skip(data, at, header & 15) if header & 15 > FALSE else at
+        return at + 1
+    if kind == LIST:
+        kind, size, at = _list_header(data, at)
+        for _ in range(size):
+            at = _skip(data, at, kind)
+        return at
+    return sum(_varint(data, at)) if kind == BINARY else at + _WIDTHS[kind]
+
+
+def _list_header(data: bytes, at: int) -> tuple[int, int, int]:
+    size, kind = divmod(data[at], 16)
+    return (kind, *_varint(data, at + 1)) if size == 15 else (kind, size, at + 1)
+
+
+def _integer(data: bytes, at: int) -> tuple[int, int]:
+    zigzag, at = _varint(data, at)
+    return zigzag >> 1 ^ -(zigzag & 1), at
+
+
+def _varint(data: bytes, at: int) -> tuple[int, int]:
+    number = shift = 0
+    while (byte := data[at]) > 127:
+        number, shift, at = number | (byte & 127) << shift, shift + 7, at + 1
+    return number | byte << shift, at + 1
 
 
 def _put(out: bytearray, kind: int, content: Any) -> None:
-    if kind in (I16, I32, I64):
-        _put_varint(out, content << 1 ^ content >> 63)
-    elif isinstance(content, bytes):
-        if kind == BINARY:
-            _put_varint(out, len(content))
+    if isinstance(content, bytes):
         out += content
+    elif isinstance(content, int):
+        _put_varint(out, content << 1 ^ content >> 63)
     elif kind == LIST:
         kind, items = content
         out.append(min(len(items), 15) << 4 | kind)
@@ -78,7 +109,7 @@ def _put(out: bytearray, kind: int, content: Any) -> None:
             _put_varint(out, len(items))
         for item in items:
             _put(out, kind, item)
-    elif kind == STRUCT:
+    else:
         before = 0
         for number, value in sorted(content.items()):
             step, before = number - before if number - before < 16 else 0, number
