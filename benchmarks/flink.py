@@ -36,7 +36,7 @@ COLUMNS = {"key": "sensor", "value": "temp", "time": "ts"}
 KEYS = 1000
 FILES = 16
 TOUCHED = 100
-WARMING, RELEASES = 40, 100
+WARMING, RELEASES = 20, 40
 
 
 def read_batches(path):
@@ -189,11 +189,11 @@ def idle_keys(flink, scale, repeats):
     many = max(int(10**6 * min(scale, 1)), 1000)
     print(f"| a release of {TOUCHED} keys | measure | 1,000 keys | {many:,} keys | ratio |")
     print("|---|---|---|---|---|")
-    time_releases(flink, 1000, {})  # warms the cluster
     watched = {"alert": "temp=:40", "silent": "1h", "expire": "1d"}
     for name, rules in (("averages", {}), ("with rules and `expire`", watched)):
-        turns = [[time_releases(flink, n, rules) for n in (1000, many)] for _ in range(repeats)]
-        for measure, (few, more) in zip(("time", "CPU"), np.transpose(turns), strict=True):
+        # The larger job goes first, so that a cold cluster does not flatter it.
+        turns = [[time_releases(flink, n, rules) for n in (many, 1000)] for _ in range(repeats)]
+        for measure, (more, few) in zip(("time", "CPU"), np.transpose(turns), strict=True):
             cells = [f"{statistics.median(seconds) * 1000:.0f} ms" for seconds in (few, more)]
             ratio = statistics.median(more / few)
             print(f"| {name} | {measure} | {' | '.join(cells)} | {ratio:.2f}× |", flush=True)
