@@ -40,7 +40,7 @@ def _run(settings: Settings, every_field: bool) -> Summary:
     reading = replace(settings.reading, typed_times=output.is_typed)
     layout = survey(files, reading, every_field=every_field)
     options = settings.options_for(layout)
-    console.note(layout.describe())
+    console.note(settings.describe(layout))
     with (
         open_outlet(settings.metrics) as outlet,
         batch_state(settings, options, layout, files) as keep,

@@ -13,7 +13,12 @@ from ewabeam.options import AVERAGE_OPTIONS, FURTHER_INPUTS, VALUE_KINDS, Option
 from ewabeam.watch.rules import WatchRules
 from ewabeam_jobs.connectors.addresses import Address, kind_of, parse_address
 from ewabeam_jobs.connectors.mqtt.feedback import check_output
-from ewabeam_jobs.formats.long.flags import check_alerted_fields, check_alerts, with_long
+from ewabeam_jobs.formats.long.flags import (
+    awaited_fields,
+    check_alerted_fields,
+    check_alerts,
+    with_long,
+)
 from ewabeam_jobs.formats.options import ReadOptions
 from ewabeam_jobs.metrics.place import Endpoint, check_metrics_place
 
@@ -161,6 +166,13 @@ class Settings:
         if self.watch.silent and (not layout.time or layout.time_is_counter):
             raise UsageError("--silent needs real times: name them with --time and --time-unit")
         return options
+
+    def describe(self, layout: "Layout") -> str:
+        """What the job found, for its first line."""
+        rules = self.watch.fitted(self.options_for(layout))
+        awaited = awaited_fields(rules, layout.fields) if self.reading.long else []
+        waits = (f"an alert waits for the field {name!r}" for name in awaited)
+        return "; ".join([layout.describe(), *waits])
 
     def _check_places(self) -> None:
         if "://" in (self.inputs[0] if self.command == "state" else self.state or ""):

@@ -208,10 +208,11 @@ def test_an_alert_watches_one_field_or_all():
     ]
 
 
-def test_an_alert_takes_a_pattern_or_a_field_to_come_and_has_metrics_for_its_own():
+def test_an_alert_takes_a_pattern_or_a_field_to_come_and_has_metrics_for_its_own(capsys):
     text = "ts,device,temp_in,temp_out,power\n1700000000,a,20,50,500\n"
     rules = ["--alert", "TEMP*_ewa=:30", "--alert", "co2=:1", "--alert", "powar=:1"]
     cells(text, *rules, "--value", "*", "--value", "powar", "--metrics", "m.prom")
+    assert "an alert waits for the field 'co2'" in capsys.readouterr().err
     assert [e["key"]["field"] for e in rejects("out.events.jsonl")] == ["temp_out"]
     assert [line for line in Path("m.prom").read_text().splitlines() if "_alert{" in line] == [
         'ewabeam_alert{column="TEMP*_ewa",device="a",field="temp_in"} 0.0',

@@ -38,6 +38,7 @@ COMMANDS = {
   ewabeam batch readings.csv --key sensor --value temp
   ewabeam batch 'logs/*.csv.gz' --key-from-file --value '*' --halflife 10min -o smooth.parquet
   ewabeam batch history/ --key sensor --value temp --stats ewa,std,zscore -o smooth/ --state state/
+  ewabeam batch history/ --key sensor --value temp --alert temp_ewa=:80 --silent 1h -o smooth/
 
 An OUTPUT that ends in .parquet, .csv or .jsonl is one file; any other is a folder of parts.""",
     ),
@@ -60,7 +61,7 @@ Each run takes the new files and appended rows. The folder stays equal to a batc
       -o kafka://localhost:9092/smooth --state state/
   ewabeam stream 'mqtt://localhost/home/+/temp' --key-from-message -o smooth/ --state state/
 
-OUTPUT is a folder, -, kafka://HOST/TOPIC or mqtt[s]://HOST/PREFIX.
+OUTPUT is a folder or Delta table, -, kafka://HOST/TOPIC or mqtt[s]://HOST/PREFIX.
 Ctrl-C stops the stream; the same command resumes it.""",
         ("SOURCE", "a folder, - for standard input, kafka://HOST/TOPIC or mqtt[s]://HOST/FILTER"),
     ),

@@ -87,8 +87,12 @@ GROUPS: dict[str, list[Flag]] = {
         Flag("--format FORMAT", "csv (default) or jsonl", ("state",), _one_of("csv", "jsonl")),
         Flag("--state DIR", "the folder that keeps each key's state from run to run", JOBS),
         Flag(
-            "--runner NAME", "local (default), flink or any Beam runner, with flags after --", JOBS
+            "--runner NAME",
+            "local (default), flink or any Beam runner, with flags after --",
+            ("batch",),
         ),
+        Flag("--runner NAME", "local (default), or flink with its flags after --", _STREAM),
+        Flag("--runner NAME", "only local; on a cluster, use batch or stream", ("etl",)),
         Flag("--only KEY ...", "draw just this key; may be repeated", ("report",)),
         Flag("--forget KEY ...", "start this key afresh; the job must be stopped", ("state",)),
         Flag("--rejects FILE", "JSON Lines of what could not be read (default: beside the output)"),
@@ -100,7 +104,7 @@ GROUPS: dict[str, list[Flag]] = {
     "resuming": [
         Flag(
             "--late refold|reject",
-            "for a row before its key's last (default: refold in etl into Parquet, else reject)",
+            "for a row before its key's last (default: reject; etl refolds Parquet and Delta)",
             RESUMING,
             _one_of("refold", "reject"),
         ),
@@ -138,7 +142,7 @@ GROUPS: dict[str, list[Flag]] = {
     "watching": [
         Flag(
             "--alert COL=MIN:MAX ...",
-            "an event when a value or stat leaves this range",
+            "an event when a value or stat leaves this range, as temp_ewa=:80; may be repeated",
             _DRAWN,
         ),
         Flag("--alert-after N", "it takes N rows in a row to raise or clear (default 1)", _DRAWN),

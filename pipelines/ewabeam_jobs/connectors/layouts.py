@@ -170,7 +170,7 @@ class Layouts:
     def _take(self, layout: Layout) -> None:
         self._check(options := self._settings.options_for(layout))
         self.layout, self.options, self.settled = layout, options, True
-        console.note(layout.describe())
+        console.note(self._settings.describe(layout))
 
     def _check(self, options: Options) -> None:
         if (saved := self._saved_options) and (differences := saved.differences(options)):

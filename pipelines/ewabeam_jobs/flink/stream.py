@@ -155,14 +155,17 @@ def _check(settings: Settings, beam_flags: dict[str, Any]) -> None:
         raise UsageError(f"stream runs on --runner local or flink, not on {settings.runner}")
     refused = {
         "standard input": settings.source_kind == "stdio",
-        "MQTT": settings.source_kind == "mqtt",
+        "an MQTT source": settings.source_kind == "mqtt",
         "standard output": settings.sink_kind == "stdio",
         "--format delta": settings.format == "delta",
         "--on-change rebuild": settings.on_change == "rebuild",
         "--late refold": settings.late == "refold",
     }
     for what in (what for what, used in refused.items() if used):
-        raise UsageError(f"{what} needs --runner local; Flink goes from and to Kafka or a folder")
+        raise UsageError(
+            f"{what} needs --runner local; Flink reads Kafka, a folder or a Delta table, "
+            "and adds to Kafka, MQTT or a plain folder"
+        )
     for name in (name for name in _OWN_FLAGS if name in beam_flags):
         raise UsageError(f"--{name} is set by ewabeam, so that the next run finds this one's state")
     if str(beam_flags.get("checkpointing_interval")) == "-1":

@@ -1,6 +1,6 @@
 """What the other options mean with `--long`. Light to import."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ewabeam.errors import UsageError
@@ -45,13 +45,17 @@ def check_alerts(rules: WatchRules, averages: dict[str, Any], patterns: Iterable
             )
 
 
+def awaited_fields(rules: WatchRules, fields: Sequence[str]) -> list[str]:
+    """Those that an alert watches, and that are not among `fields`."""
+    unmet = (alert for alert in rules.alerts if not any(map(alert.covers, fields)))
+    return [*dict.fromkeys(alert.only[0] for alert in unmet if alert.only)]
+
+
 def check_alerted_fields(rules: WatchRules, fields: Iterable[str], named: Iterable[str]) -> None:
     """A field may be still to come, but an alert on a slip for a known one would never fire."""
     known = [field.casefold() for field in fields]
-    for alert in rules.alerts:
-        if not alert.only or any(map(alert.covers, [*known, *named])):
-            continue
-        name = alert.only[0].casefold()
+    for awaited in awaited_fields(rules, [*known, *named]):
+        name = awaited.casefold()
         stem, _, stat = name.rpartition("_")
         if stem in known and stat in STATS:
             cause = f"for that stat of {stem!r}, add {stat} to --stats"
@@ -60,8 +64,8 @@ def check_alerted_fields(rules: WatchRules, fields: Iterable[str], named: Iterab
         else:
             continue
         raise UsageError(
-            f"an alert watches {alert.only[0]!r}, which is no field so far ({cause}); "
-            f"if it is still to come, name it: --value '*' --value {alert.only[0]!r}"
+            f"an alert watches {awaited!r}, which is no field so far ({cause}); "
+            f"if it is still to come, name it: --value '*' --value {awaited!r}"
         )
 
 
