@@ -1,4 +1,4 @@
-# From one Kafka topic to another, exactly once. Needs: pip install 'ewabeam[kafka]'
+# From one Kafka topic to another, exactly once. Needs: pip install '.[kafka]'
 # Messages look like {"ts": "2025-03-01T00:00:00Z", "sensor": "boiler", "temp": 58.4}
 job: stream
 input: kafka://localhost:9092/readings

@@ -1,4 +1,4 @@
-# Bare numbers from MQTT, one series for each topic. Needs: pip install 'ewabeam[mqtt]'
+# Bare numbers from MQTT, one series for each topic. Needs: pip install '.[mqtt]'
 # Try it with: mosquitto_pub -q 1 -t home/hall/temp -m 20.5
 job: stream
 input: mqtt://localhost:1883/home/+/temp
