@@ -13,6 +13,7 @@ import pytest
 from apache_beam.runners.portability.prism_runner import PrismJobServer
 
 from ewabeam_jobs import cli
+from ewabeam_jobs.cli.parsing import parse
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -87,12 +88,12 @@ JOBS = [path for path in sorted(ROOT.glob("configs/*.yaml")) if not path.name.st
 def test_configs_run(config, scratch, monkeypatch):
     for variable in re.findall(r"\$\{(\w+)\}", config.read_text(encoding="utf-8")):
         monkeypatch.setenv(variable, "example")
-    args = cli._parse(["run", str(config)])
-    if args.runner != "local" or "://" in f"{args.input} {args.output}":
+    args = parse(["run", str(config)])
+    if args.runner != "local" or "://" in f"{args.inputs} {args.output}":
         assert args.output  # it needs a server, so only its keys are checked here
         return
     if args.command != "stream":
-        assert cli.main(["run", config]) == 0
+        assert cli.main(["run", str(config)]) == 0
     else:
         with subprocess.Popen(["ewabeam", "run", config]) as job:
             deadline = time.monotonic() + 60

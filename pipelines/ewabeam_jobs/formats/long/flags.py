@@ -11,6 +11,7 @@ from ewabeam_jobs.formats.spelling import is_misspelling
 __all__ = [
     "FIELD",
     "VALUE",
+    "awaited_fields",
     "check_alerted_fields",
     "check_alerts",
     "is_pattern",
