@@ -11,6 +11,7 @@ import pyarrow as pa
 import pytest
 
 import ewabeam
+from ewabeam.state import store
 from ewabeam.state.migrations import VERSION
 from ewabeam_jobs.cli import main
 from ewabeam_jobs.connectors.files import sink as folder
@@ -169,3 +170,16 @@ def test_a_state_of_format_1_goes_on():
     assert etl(*flags) == 0
     assert bits(rows_in()) == batch_of(ROWS, *flags)
     assert rejects() == []
+
+
+def test_records_are_saved_and_loaded_some_at_a_time(monkeypatch):
+    monkeypatch.setattr(store, "_KEYS_AT_ONCE", 4)
+    rows = readings(300, keys=23)
+    for some in (rows[:150], rows[150:]):
+        append("in/a.csv", some)
+        assert etl() == 0
+    assert bits(rows_in()) == batch_of(rows)
+    keys = sorted({r["sensor"].encode() for r in rows})
+    with store.Store("state") as saved:
+        for limit, expected in ((-1, keys), (0, []), (8, keys[:8]), (10, keys[:10])):
+            assert saved.table(limit).keys().to_pylist() == expected

@@ -16,6 +16,8 @@ from ewabeam.core.columns import TIME
 from ewabeam.state.store import Store
 from ewabeam_jobs import status
 from ewabeam_jobs.cli import main
+from ewabeam_jobs.connectors.stdio import source as stdin
+from ewabeam_jobs.formats import limits
 from ewabeam_jobs.local import waiting as holding
 from ewabeam_jobs.summary import Summary
 from resuming.jobs import (
@@ -76,6 +78,19 @@ def test_several_series_and_no_key_are_refused(capsys, monkeypatch):
     append("in/a.csv", rows)
     assert main(["etl", "in", "-o", "out", "--state", "state", "--value", "temp"]) == 2
     assert "--key sensor" in capsys.readouterr().err
+
+
+def test_a_pipe_parsed_in_pieces_gains_a_field_on_the_way(monkeypatch):
+    monkeypatch.setattr(stdin, "SAMPLE_BYTES", 2000)
+    monkeypatch.setattr(limits, "SAMPLE_BYTES", 2000)
+    monkeypatch.setattr(stdin, "_PARSED_BYTES", 500)
+    rows = [r | {"site": "north"} if n >= 90 else r for n, r in enumerate(ROWS)]
+    texts = messages(rows)
+    texts.insert(150, b"{torn")
+    assert stream_stdin(b"\n".join(texts), "-o", "out", "--threads", "4") == 0
+    assert bits(rows_in()) == batch_of(ROWS)
+    assert {r["id"]: r["site"] for r in rows_in()} == {r["id"]: r.get("site") for r in rows}
+    assert [(r["line"], r["raw"]) for r in rejects()] == [(151, "{torn")]
 
 
 def timed(*pairs):

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from ewabeam.core.arrays import Numbers, concat, to_arrow, to_numpy
-from ewabeam.core.columns import NEVER, TIME
+from ewabeam.core.columns import KEY, NEVER, TIME
 from ewabeam.core.keys import KeyIndex, key_bytes
 from ewabeam.core.ordering import is_sorted, sort_batch, time_order
 from ewabeam.state.codec import rows_as_bytes, rows_from_bytes
@@ -72,7 +72,8 @@ class Waiting:
     ) -> Iterator[pa.RecordBatch]:
         batches = in_time_order(batches if self.rows is None else [self.rows, *batches])
         index, times = KeyIndex(), _numbers(batches, TIME)
-        slots = np.concatenate([index.slots(key_bytes(batch, key)) for batch in batches])
+        keys = [key_bytes(batch, key) for batch in batches]
+        slots = np.concatenate(list(map(index.slots, keys)))
 
         def newest_of_key(among: Numbers) -> Numbers:
             newest = np.full(len(index), NEVER)
@@ -96,8 +97,10 @@ class Waiting:
         pairs = list(zip(batches, marks, strict=True))
         staying = [batch.filter(to_arrow(~mark)) for batch, mark in pairs if not mark.all()]
         self.rows = (staying[0] if len(staying) == 1 else concat(staying)) if staying else None
-        for batch, mark in pairs:
+        for (batch, mark), joined in zip(pairs, keys, strict=True):
             batch = batch.drop_columns(HEARD)
+            if len(key) > 1:  # so that the fold and the alerts need not join them again
+                batch = batch.append_column(KEY, joined)
             yield batch if mark.all() else batch.filter(to_arrow(mark))
 
 
