@@ -15,7 +15,8 @@ EXTRAS = {
     # What Beam YAML needs to start. Beam's own extra would also hold pandas below version 3.
     "yaml": ["docstring-parser>=0.15", "jinja2>=3", "jsonschema>=4.0.1", "pandas>=2.2.2"],
 }
-DEV = ["build", "duckdb", "mypy", "pandas", "polars", "pytest", "ruff", "selenium", "types-PyYAML"]
+DEV = ["build", "mypy", "pytest", "pytest-xdist", "ruff", "selenium", "types-PyYAML"]
+DEV += ["duckdb", "pandas", "polars"]  # the references and peers
 
 setup(
     name="ewabeam",

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from ewabeam.beam.elements import Smooth
     from ewabeam.smoother import Smoother, smooth
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "DataError",
     "EwabeamError",
