@@ -24,5 +24,8 @@ def prepare_process() -> None:
 
 def prepare_command(name: str, is_local: bool) -> None:
     gc.set_threshold(_OBJECTS_PER_COLLECTION.get(name, 100_000))
+    if is_local and name == "batch":
+        # Arrow's allocator would hand pages back between two row groups, and fault them in again.
+        os.environ.setdefault("MIMALLOC_PURGE_DELAY", "10000")
     if is_local:
         _left_out.update(["apache_beam.io.gcp.bigquery", "cffi", "scipy"])
