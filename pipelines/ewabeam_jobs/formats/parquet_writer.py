@@ -41,6 +41,8 @@ class ParquetWriter:
         self._is_closed = False
 
     def write(self, batch: pa.RecordBatch) -> None:
+        if not len(batch):  # its dictionaries alone must not fill a group
+            return
         self._held.append(batch := visible(batch))
         self._rows += len(batch)
         self._size += batch.nbytes
