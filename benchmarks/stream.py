@@ -59,6 +59,12 @@ def drain(command, frame, stdin=None):
     return seconds
 
 
+def with_cpu(run):
+    """What `run` returns, and the CPU seconds of the processes that it has waited for."""
+    before = sum(os.times()[2:4])
+    return run(), sum(os.times()[2:4]) - before
+
+
 def rate(args):
     python, frame = peers_python(), readings(round(4_000_000 * args.scale), KEYS)
     frame.write_ndjson("in.jsonl")
@@ -71,14 +77,14 @@ def rate(args):
 
     def show(source, runs):
         """The first two take turns. Any other is far behind, and runs once."""
-        turns = np.array([[run() for _, run in runs[:2]] for _ in range(args.repeats)])
-        seconds = [*np.median(turns, axis=0), *(run() for _, run in runs[2:])]
-        rates = (
-            f"{name} {len(frame) / x:,.0f}" for (name, _), x in zip(runs, seconds, strict=True)
-        )
-        lead = np.median(turns[:, 1] / turns[:, 0])
-        figures = f"{', '.join(rates)} ({lead:.1f}×)"
-        print(f"- {len(frame):,} JSON messages from {source}, a second: {figures}")
+        turns = np.array([[with_cpu(run) for _, run in runs[:2]] for _ in range(args.repeats)])
+        costs = [*np.median(turns, axis=0), *(with_cpu(run) for _, run in runs[2:])]
+        rates = [
+            f"{name} {len(frame) / seconds:,.0f} ({cpu:.1f} CPU s)"
+            for (name, _), (seconds, cpu) in zip(runs, costs, strict=True)
+        ]
+        lead = "{:.1f}×, by CPU time {:.1f}×".format(*np.median(turns[:, 1] / turns[:, 0], axis=0))
+        print(f"- {len(frame):,} JSON messages from {source}, a second: {', '.join(rates)}; {lead}")
 
     ours = ewabeam("stream", "-", *PRINTED, "--state", "state")
     show("a pipe", [("ewabeam", lambda: piped(ours)), ("Bytewax", lambda: piped([*bytewax, "-"]))])

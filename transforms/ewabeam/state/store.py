@@ -12,7 +12,7 @@ import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
-from itertools import repeat
+from itertools import chain, islice, repeat
 from pathlib import Path
 from typing import Any, Self
 
@@ -127,10 +127,11 @@ class Store(Notes):
             keys, records = all_keys.take(slots).to_pylist(), _as_saved(words)
             lasts = words[:, 0].tolist() if table.options.time else repeat(now)
             crcs = map(zlib.crc32, records, map(zlib.crc32, keys))
-            self._db.executemany(
-                "INSERT OR REPLACE INTO series VALUES (?, ?, ?, ?)",
-                zip(keys, records, lasts, crcs, strict=False),
-            )
+            # It takes half the time with many rows to a statement, and bytearrays to bind.
+            rows = zip(map(bytearray, keys), map(bytearray, records), lasts, crcs, strict=False)
+            while cells := list(chain.from_iterable(islice(rows, _KEYS_PER_QUERY // 4))):
+                places = ",".join(["(?, ?, ?, ?)"] * (len(cells) // 4))
+                self._db.execute(f"INSERT OR REPLACE INTO series VALUES {places}", cells)
 
     def replace_series(self, table: SeriesTable) -> None:
         self.put(OPTIONS, table.options.arguments())
