@@ -7,8 +7,8 @@ from apache_beam.transforms import userstate
 from apache_beam.utils.timestamp import Timestamp
 
 BETA = 0.9
-# For (micros, reading).
-ROW_CODER = beam.coders.PickleCoder()
+# For (micros, reading). A little faster than pickle, and much faster than a TimestampCoder.
+ROW_CODER = beam.coders.TupleCoder([beam.coders.VarIntCoder(), beam.coders.FloatCoder()])
 
 
 class TextbookFn(beam.DoFn):
