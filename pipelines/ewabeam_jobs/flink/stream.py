@@ -59,6 +59,13 @@ _LANES_PER_WORKER = 4
 _DELIVERIES = beam.typehints.Tuple[int, Any]
 
 
+class _LeftBehind(partial[None]):
+    """Pickles as None: the workers get the settled layouts, but not the open state."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(None), ()
+
+
 def run(settings: Settings, stop: Stop) -> Summary:
     given: dict[str, Any] = PipelineOptions([*settings.beam_flags]).get_all_options(
         True, None, True
@@ -73,7 +80,7 @@ def run(settings: Settings, stop: Stop) -> Summary:
         name = f"ewabeam-stream-{state_id}"
         sink = stack.enter_context(closing(open_sink(settings, stop)))
         stream = saved_stream(settings, store)
-        layouts = Layouts(store, settings, partial(carry_state, store, sink))
+        layouts = Layouts(store, settings, _LeftBehind(carry_state, store, sink))
         if stream.buckets:
             layouts.keep_earlier()
         stop_abandoned(stream.master, name, folder)
