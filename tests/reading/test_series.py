@@ -177,3 +177,21 @@ def test_a_second_series_in_a_later_run_is_refused(save, tmp_path, capsys):
 def test_an_id_is_advised_before_a_unit_and_no_part_of_the_time(save):
     rows = [("2025-03-01", n // 2 + 1, "CK"[n % 2], "ab"[n % 2], n) for n in range(48)]
     assert advised(save(csv("date,HE,unit,entity_id,v", rows))) == ["entity_id"]
+
+
+@pytest.mark.parametrize("count", [2, 50])
+def test_series_that_follow_each_other_at_other_levels(save, count):
+    rows = [(EPOCH + n, "ab"[n // count], 20 + 800 * (n // count) + n % 2) for n in range(2 * count)]
+    assert advised(save(csv("ts,what,v", rows))) == ["what"]
+
+
+@pytest.mark.parametrize("key", [(), ("sensor",)])
+def test_a_rows_own_id_is_no_key_though_rows_come_twice(save, key):
+    rows = [(EPOCH + n // 4, "ab"[n % 2 * len(key)], f"r{n}", n % 5) for n in range(40)]
+    assert read(save(csv("ts,sensor,id,v", rows * 2)), key=key, value="v").notes() == []
+
+
+def test_a_changing_label_that_differs_at_a_few_ties_is_no_key(save):
+    rng = random.Random(1)
+    rows = [(EPOCH + n - (n in (9, 21)), rng.choice("xy") + "ab"[n % 2], 20) for n in range(40)]
+    assert read(save(csv("ts,side,v", rows))).notes() == []

@@ -42,11 +42,11 @@ def partition_of(path: str) -> tuple[tuple[str, str | None], ...]:
 
 def are_named_alike(one: str, other: str) -> bool:
     """As app.csv and app.csv.bak are, or app.csv.1 and app.csv.2.gz."""
-    short, long = sorted(map(os.path.basename, (one, other)), key=len)
+    short, long = sorted((source_order(os.path.basename(p))[0] for p in (one, other)), key=len)
     return (
         is_rotation(one, other)
         or file_key(one) == file_key(other)
-        or ("." in short and long.startswith(short) and not long[len(short)].isalnum())
+        or ("." in short and long.startswith(short) and not long[len(short) :][:1].isalnum())
     )
 
 

@@ -25,7 +25,7 @@ from ewabeam_jobs.formats.files import InputFile
 from ewabeam_jobs.formats.json.lines import find_shape
 from ewabeam_jobs.formats.layout import Layout
 from ewabeam_jobs.formats.long.objects import opened
-from ewabeam_jobs.formats.names import source_order
+from ewabeam_jobs.formats.names import in_source_order, source_order
 from ewabeam_jobs.formats.options import ReadOptions
 from ewabeam_jobs.formats.pieces import Form, Piece, Stretch
 from ewabeam_jobs.formats.rows import NoRows
@@ -84,7 +84,8 @@ def without_continued(files: Sequence[InputFile], options: ReadOptions) -> list[
                 return continued_dialect(lines, known) is not None
         return False
 
-    return [file for file in files if not is_continued(file)]
+    continued = set(filter(is_continued, in_source_order(files)))
+    return [file for file in files if file not in continued]
 
 
 def _read_head(

@@ -34,10 +34,13 @@ _ENTITIES = _words(
     "quantity units? uom sensor device dev entity station stations? node probe channel asset "
     "serial mac imei (dev)?eui site host(name)? topic metric field measurement parameter param "
     "variable var series symbol ticker instrument machine logger gerät messstelle capteur "
-    "estaci[oó]n tag meter room raum location city turbine pump building vehicle plant zone"
+    "estaci[oó]n tag meter room raum location city turbine pump building vehicle plant zone "
+    "addr(ess)? mote thermometer inverter buoy gauge server region country patient place ort "
+    "standort anlage"
 )
 _ALSO_MEASURED = _words(
-    "room raum meter pump zone field measurement tag location plant variable quantity units? uom"
+    "room raum meter pump zone field measurement tag location plant variable quantity units? uom "
+    "thermometer inverter gauge place anlage"
 )
 _IDENTIFIERS = _words("id ids uid uuid name key no nr num number code")
 _STATES = _words(

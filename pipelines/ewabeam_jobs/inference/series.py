@@ -19,6 +19,7 @@ from ewabeam_jobs.inference.series_sample import SENDER, SeriesSample
 
 _MOST_TIED_PARTS = 3
 _TELLING_TIES = 10  # fewer may differ in their status by chance
+_CHANCE = 0.02
 _JUMP = 5  # times as far as a series moves by itself
 
 
@@ -121,6 +122,7 @@ class _Judge:
         self.in_source = np.arange(len(rows))
         self.times = to_numpy(rows.column(TIME), np.int64) if layout.time else self.in_source
         self.in_time = np.argsort(self.times, kind="stable")
+        self.time_codes = _codes(to_arrow(self.times))
         self.values = readings(rows, layout.value[0])
         self.values = np.where(np.isfinite(self.values), self.values, np.nan)
         keys = (_codes(rows.column(name)) for name in layout.key)
@@ -152,7 +154,7 @@ class _Judge:
         if SENDER not in self.rows.schema.names:
             return ""
         label = _Label(SENDER, self.rows.column(SENDER))
-        if label.count < 2 or label.has_blanks or not self._repeats(label.codes):
+        if label.count < 2 or label.has_blanks or 2 * label.count > len(self.rows):
             return ""
         if self.from_messages:
             return "--key-from-message"
@@ -165,7 +167,8 @@ class _Judge:
         return _split(self.given, *(label.codes for label in labels))
 
     def _repeats(self, groups: Numbers) -> bool:
-        return 2 * _count(groups) <= len(groups)
+        """At other times: a row's own id comes twice in exports that overlap."""
+        return 2 * _count(groups) <= _count(_split(groups, self.time_codes))
 
     def _may_be_key(self, label: _Label) -> bool:
         splits = label.count > 1 and _count(self._groups([label])) > _count(self.given)
@@ -181,7 +184,7 @@ class _Judge:
         for label in labels:
             if self._stands_in_blocks(groups, label) or self._takes_turns(groups, label):
                 return [label]
-        return []
+        return [label for label in labels if self._lies_apart(groups, label)][:1]
 
     def _is_named(self, groups: Numbers, label: _Label, is_part: bool) -> bool:
         is_entity = label.sense == Sense.ENTITY
@@ -197,7 +200,7 @@ class _Judge:
 
     def _parts_that_untie(self, groups: Numbers, labels: list[_Label]) -> list[_Label]:
         rows = len(groups)
-        moments = _split(groups, _codes(to_arrow(self.times)))
+        moments = _split(groups, self.time_codes)
         if _count(moments) == rows or not labels:
             return []
         # No key parts a row from its exact repeat.
@@ -207,14 +210,18 @@ class _Judge:
         ties = left = distinct - _count(moments)
         widest = int(np.bincount(moments).max())
 
+        is_snapshot = _count(self.time_codes) == 1
+
         def is_plausible(label: _Label) -> bool:
-            count = int(np.bincount(groups[np.unique(_split(groups, label.codes), True)[1]]).max())
-            if label.count == rows > widest or (
+            split = _split(groups, label.codes)
+            count = int(np.bincount(groups[np.unique(split, True)[1]]).max())
+            is_rows_own = label.count > 0.9 * _count(_split(moments, label.codes))
+            if (is_rows_own and (self.layout.key or _count(moments) > 1)) or (
                 label.sense == Sense.STATE and ties < _TELLING_TIES
             ):
                 return False
             if label.sense == Sense.NUMBER:
-                return ties * 5 >= rows and count <= 2 * widest
+                return ties * 5 >= rows and count <= 2 * widest and self._repeats(split)
             # A few chance ties do not make a remark into a key.
             return ties * 200 >= rows and (count <= 4 * widest or 2 * count <= rows)
 
@@ -231,6 +238,15 @@ class _Judge:
                 return []
             parts.append(best)
             moments, left = splits[best], distinct - _count(splits[best])
+        series = _split(groups, *(part.codes for part in parts))
+        if len(parts) > 1 and not (is_snapshot or self._repeats(series)):
+            return []
+        if 4 * ties < rows and all(part.sense > Sense.IDENTIFIER for part in parts):
+            # A label that often changes anyway will also differ at a few ties.
+            walk = _Walk(groups, self.in_time)
+            onward = walk.switches(self.time_codes)
+            if walk.switches(series)[onward].mean() ** (ties - left) > _CHANCE:
+                return []
         return parts
 
     def _stands_in_blocks(self, groups: Numbers, label: _Label) -> bool:
@@ -270,6 +286,24 @@ class _Judge:
             return True
         is_identifier = label.sense == Sense.IDENTIFIER
         return _is_brief(pooled, switches) and (is_identifier or across > _JUMP * within)
+
+    def _lies_apart(self, groups: Numbers, label: _Label) -> bool:
+        """The labels have levels of their own, and follow each other or have few rows each."""
+        if label.sense > Sense.KIND or label.has_blanks:
+            return False
+        split = _split(groups, label.codes)
+        pooled, own = _Walk(groups, self.in_time), _Walk(split, self.in_time)
+        switches = pooled.switches(label.codes)
+        is_small = len(split) <= 4 * _count(split)
+        if not is_small and ((switches & own.follows).any() or np.bincount(split).min() < 2):
+            return False  # a state comes back, and a remark marks a single row
+        across, within = np.abs(pooled.steps(self.values))[switches], np.abs(own.steps(self.values))
+        across, within = across[~np.isnan(across)], within[~np.isnan(within)]
+        if not (len(across) and len(within)):
+            return False
+        # Few steps, or rounded readings, show too little of how far a series moves.
+        usual = within.mean() * (1 + 2 / len(within)) + np.nanmin(np.abs(self.values)) / 100
+        return bool(np.median(across) > 2 * _JUMP * usual > 0)
 
     def _jumps(self, groups: Numbers, label: _Label) -> bool:
         pooled, own = _Walk(groups, self.in_time), _Walk(_split(groups, label.codes), self.in_time)
