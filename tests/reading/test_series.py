@@ -181,7 +181,9 @@ def test_an_id_is_advised_before_a_unit_and_no_part_of_the_time(save):
 
 @pytest.mark.parametrize("count", [2, 50])
 def test_series_that_follow_each_other_at_other_levels(save, count):
-    rows = [(EPOCH + n, "ab"[n // count], 20 + 800 * (n // count) + n % 2) for n in range(2 * count)]
+    rows = [
+        (EPOCH + n, "ab"[n // count], 20 + 800 * (n // count) + n % 2) for n in range(2 * count)
+    ]
     assert advised(save(csv("ts,what,v", rows))) == ["what"]
 
 
@@ -195,3 +197,8 @@ def test_a_changing_label_that_differs_at_a_few_ties_is_no_key(save):
     rng = random.Random(1)
     rows = [(EPOCH + n - (n in (9, 21)), rng.choice("xy") + "ab"[n % 2], 20) for n in range(40)]
     assert read(save(csv("ts,side,v", rows))).notes() == []
+
+
+def test_a_label_that_changes_for_good_at_a_tie_is_no_key(save):
+    rows = [(EPOCH + n - n // 10, "ab"[n // 10], 20 + n % 3) for n in range(20)]
+    assert read(save(csv("ts,export,v", rows))).notes() == []

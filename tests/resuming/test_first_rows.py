@@ -7,7 +7,18 @@ from pathlib import Path
 import pytest
 
 from ewabeam_jobs.cli import main
-from resuming.jobs import EPOCH, batch_of, bits, readings, rejects, rows_in, streaming
+from resuming.jobs import (
+    EPOCH,
+    append,
+    batch_of,
+    bits,
+    etl,
+    lines,
+    readings,
+    rejects,
+    rows_in,
+    streaming,
+)
 
 ROWS = readings(8, keys=1)
 EPOCHS = [row | {"ts": EPOCH + n} for n, row in enumerate(ROWS)]
@@ -109,3 +120,31 @@ def test_unset_clocks_and_since(job, days, flags, rejected):
     assert main([job, "a.csv", "-o", "out", "--state", "state", *flags]) == 0
     assert [reject["line"] for reject in rejects()] == rejected
     assert len(rows_in()) == len(days) - len(rejected)
+
+
+@pytest.mark.parametrize("rest", [EPOCHS, MILLISECONDS, ROWS])
+def test_a_first_run_of_uptimes_settles_nothing(rest):
+    job = ["etl", "log.jsonl", "-o", "out", "--state", "state", "--value", "temp"]
+    for rows in ([ODD | {"ts": 12}, ODD | {"ts": 22}], rest[:5], rest[5:]):
+        log(rows)
+        assert main(job) == 0
+    assert [reject["line"] for reject in rejects()] == [1, 2]
+    assert bits(rows_in()) == batch_of(ROWS)
+
+
+def test_most_files_settle_the_time_format_though_another_has_more_rows(capsys):
+    for n in (0, 4):
+        append(f"in/{n}.csv", ROWS[n : n + 4])
+    append("in/odd.csv", [ROWS[0] | {"ts": f"25.03.2021 10:{n:02}"} for n in range(50)])
+    assert etl() == 1
+    assert "odd.csv is passed over" in capsys.readouterr().err
+    assert bits(rows_in()) == batch_of(ROWS)
+
+
+def test_a_rebuild_reads_a_log_that_goes_on_with_no_header():
+    append("in/a.csv.1", ROWS[:4])
+    Path("in/a.csv").write_text(lines(ROWS[4:]))
+    assert etl() == 0
+    assert etl("--valid", "temp=-99:99", "--on-change", "rebuild") == 0
+    assert etl("--on-change", "rebuild") == 0
+    assert bits(rows_in()) == batch_of(ROWS)

@@ -60,7 +60,7 @@ class Layouts:
         self._settings, self._saved_options = settings, store.options
         self._medium = {"files": "files", "stdio": "stdin"}.get(settings.source_kind, "messages")
         self._first_seen: float | None = None
-        self._puzzled = self._is_schema_fixed = False
+        self._puzzled = self._is_schema_fixed = self._has_yielded = False
         saved = store.get(LAYOUT)
         self.earlier = earlier = Layout.from_json(saved.layout) if saved else None
         if saved and earlier and (saved.medium == "messages") == (self._medium == "messages"):
@@ -96,6 +96,20 @@ class Layouts:
             self._ignore(found.schema.names)
             self.changes = layout_notes(self._medium, self.layout, self.options)
         return self.layout
+
+    def yields_to(self, survey: Survey) -> bool:
+        """Before a job's first commit, takes the time format of files that outnumber the rest."""
+        if self.earlier or not self.changes or self._has_yielded:
+            return False
+        try:
+            found, own = survey(self.reading, None), self.layout
+        except (DataError, UsageError):
+            return False
+        if (found.key, found.time, found.value) != (own.key, own.time, own.value):
+            return False
+        self.settled, self._has_yielded = False, True
+        self.settle(lambda *_: found)
+        return True
 
     def gains(self, names: Collection[str], sample: Callable[[], Sample]) -> bool:
         """For rows with columns that the layout lacks. If it takes any in, read the rows again."""

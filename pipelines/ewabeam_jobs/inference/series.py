@@ -241,9 +241,12 @@ class _Judge:
         series = _split(groups, *(part.codes for part in parts))
         if len(parts) > 1 and not (is_snapshot or self._repeats(series)):
             return []
+        walk = _Walk(groups, self.in_time)
+        returns = walk.switches(series) & _Walk(series, self.in_time).follows
+        if 4 * ties < rows and not returns.any():
+            return []  # one export ends at the time when the next begins
         if 4 * ties < rows and all(part.sense > Sense.IDENTIFIER for part in parts):
             # A label that often changes anyway will also differ at a few ties.
-            walk = _Walk(groups, self.in_time)
             onward = walk.switches(self.time_codes)
             if walk.switches(series)[onward].mean() ** (ties - left) > _CHANCE:
                 return []

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import partial
 
 from ewabeam.options import Options
-from ewabeam.state.records import LAYOUT
+from ewabeam.state.records import LAYOUT, PROGRESS
 from ewabeam.state.store import Store
 from ewabeam_jobs import console
 from ewabeam_jobs.connectors.continuing import cannot_rebuild
@@ -22,6 +22,8 @@ from ewabeam_jobs.local.reread import Reread
 from ewabeam_jobs.reading.own_output import OF_THE_SOURCE
 from ewabeam_jobs.settings import Settings
 from ewabeam_jobs.stopping import Stop
+
+_YOUNG_ROWS = 10_000
 
 
 def rebuild(settings: Settings, store: Store, sink: Sink, stop: Stop) -> Reread | None:
@@ -59,6 +61,26 @@ def rebuild(settings: Settings, store: Store, sink: Sink, stop: Stop) -> Reread 
         raise cannot_rebuild(", and ".join(dict.fromkeys(reasons)))
     console.note(f"no column is added, since {reasons[0]}")
     return None
+
+
+def reread_with_set_clock(settings: Settings, store: Store, sink: Sink) -> Reread | None:
+    """A young job starts over once its files show that what it took for a counter were uptimes."""
+    saved, old, progress = store.get(LAYOUT), store.options, store.get(PROGRESS)
+    if not (saved and old and progress and progress.rows < _YOUNG_ROWS):
+        return None
+    earlier = Layout.from_json(saved.layout)
+    if not (earlier.time_is_counter and isinstance(sink, FolderSink)):
+        return None
+    reread = Reread(settings, store, earlier, old)
+    if settings.reading != earlier.options or not reread.shows_dates():
+        return None
+    recover(settings, store, sink)
+    try:
+        return reread.begin(sink)
+    except Lacking as lacking:
+        why = "".join(f", since {reason}" for reason in lacking.args)
+        console.note(f"the time now holds dates, but stays a counter{why}: start a new state")
+        return None
 
 
 def _differ(old: Options, new: Options) -> bool:

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import pyarrow as pa
 
-from ewabeam.errors import DataError
+from ewabeam.errors import DataError, UsageError
 from ewabeam.options import Options
 from ewabeam.state import records
 from ewabeam.state.store import Store
@@ -62,6 +62,15 @@ class Reread:
             return any(_outgrows(f.type, known.get(folded(f.name))) for f in self.layout.schema)
         except DataError:
             return False  # the run itself names what is wrong
+
+    def shows_dates(self) -> bool:
+        """With no option changed, the files' times are no counter."""
+        with suppress(DataError, UsageError):
+            if self._files:
+                found = survey(list(self._files.values()), self.settings.reading)
+                is_same = not self.old.differences(self.settings.options_for(self.earlier))
+                return is_same and found.time == self.earlier.time and not found.time_is_counter
+        return False
 
     def begin(self, sink: FolderSink) -> "Reread":
         store = self.store

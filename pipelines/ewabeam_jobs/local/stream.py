@@ -23,7 +23,7 @@ from ewabeam_jobs.local.loop import Loop
 from ewabeam_jobs.local.metrics import loop_metrics
 from ewabeam_jobs.local.origins import Origins
 from ewabeam_jobs.local.publishing import recover
-from ewabeam_jobs.local.rebuild import rebuild
+from ewabeam_jobs.local.rebuild import rebuild, reread_with_set_clock
 from ewabeam_jobs.local.repeats import with_saved_duplicates
 from ewabeam_jobs.local.watcher import Watcher
 from ewabeam_jobs.metrics.outlets import open_outlet
@@ -81,7 +81,9 @@ def _job(settings: Settings, store: Store, sink: Sink, stop: Stop) -> StreamJob:
 
     shutil.rmtree(spill := store.folder / SPILL, ignore_errors=True)
     spill.mkdir()
-    reread = rebuild(settings, store, sink, stop) if settings.on_change == "rebuild" else None
+    reread = reread_with_set_clock(settings, store, sink)
+    if not reread and settings.on_change == "rebuild":
+        reread = rebuild(settings, store, sink, stop)
     layouts = Layouts(store, settings, carry)
     if reread:
         layouts.settle(lambda *_: reread.layout)

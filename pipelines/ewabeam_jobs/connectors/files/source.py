@@ -189,6 +189,10 @@ class FolderSource(Source):
             raise self._pass_over(found, reasons) from None
         self._check_unmoved(found)
         if reasons := {found.numbers[name]: text for name, text in misfits.found().items()}:
+            odd = [s.file for s in found.stretches if found.numbers[s.file.path] in reasons]
+            are_most = not self.watch.known and 2 * len(odd) > len(found.stretches)
+            if are_most and self._layouts.yields_to(partial(survey_most, odd)):
+                raise self._withdraw()
             raise self._pass_over(found, reasons)
 
     def _check_unmoved(self, found: Findings) -> None:
