@@ -16,7 +16,8 @@ import sensor_stats
 from measure import print_header
 
 CASES = file_jobs.CASES | cores.CASES | library_calls.CASES | sensor_stats.CASES | rebuild.CASES
-SCRIPTS = ("stream", "alerts", "scrape", "flink", "delta")  # these print their own tables
+# These print their own tables.
+SCRIPTS = ("stream", "stream_costs", "alerts", "scrape", "flink", "delta")
 
 
 def main():
