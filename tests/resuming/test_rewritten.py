@@ -132,6 +132,15 @@ def test_a_half_line_that_a_backfill_took_is_not_folded_twice():
     assert counted() == [6, 5, 1, 0] and len(bits(rows_in())) == 10
 
 
+def test_a_rebuild_leaves_out_the_row_that_half_a_line_made():
+    text = HEADER + lines(ROWS[:10])
+    for part in (text[: text.index("\nr5") - 1], text):
+        LOG.write_text(part)
+        assert etl("--format", "csv", "--settle", "0") == 0
+    assert etl("--format", "csv", "--beta", "0.5", "--on-change", "rebuild") == 0
+    assert bits(rows_in()) == batch_of(ROWS[:10], "--beta", "0.5")
+
+
 def test_a_backup_that_a_backfill_saw_is_made_again():
     append(LOG, TIED[:50])
     shutil.copy(LOG, "in/a.csv.bak")

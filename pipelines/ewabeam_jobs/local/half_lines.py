@@ -16,7 +16,7 @@ from ewabeam.core.keys import key_bytes
 from ewabeam.core.series import SeriesTable
 from ewabeam.options import Options
 from ewabeam.state.notes import Changes
-from ewabeam.state.records import UNENDED, Unended
+from ewabeam.state.records import HALF_ROWS, UNENDED, Unended
 from ewabeam.state.store import Store
 from ewabeam_jobs.connectors.files.history import ORIGIN
 from ewabeam_jobs.connectors.sink import Undo
@@ -120,7 +120,8 @@ class HalfLines:
 
     def changes(self) -> Changes:
         noted = list(self._unended.values())
-        return {} if noted == self._saved else {UNENDED: noted or None}
+        changes: Changes = {HALF_ROWS: True} if self.dropped < len(self.keys) else {}
+        return changes if noted == self._saved else changes | {UNENDED: noted or None}
 
     def _unended_rows(self, batch: pa.RecordBatch, lines: dict[int, int]) -> list[tuple[int, int]]:
         files = self._files_of(batch)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import partial
 
 from ewabeam.options import Options
-from ewabeam.state.records import LAYOUT, PROGRESS
+from ewabeam.state.records import HALF_ROWS, LAYOUT, PROGRESS
 from ewabeam.state.store import Store
 from ewabeam_jobs import console
 from ewabeam_jobs.connectors.continuing import cannot_rebuild
@@ -50,7 +50,8 @@ def rebuild(settings: Settings, store: Store, sink: Sink, stop: Stop) -> Reread 
     recover(settings, store, sink)
     replay = partial(Replay(settings, store, sink, stop, earlier, old).run, saved)
     ways: list[Callable[[], Reread | None]] = [replay] * has_changed
-    ways.insert(0 if reads_otherwise or adds_columns else 1, partial(reread.begin, sink))
+    needs_files = reads_otherwise or adds_columns or store.get(HALF_ROWS)
+    ways.insert(0 if needs_files else 1, partial(reread.begin, sink))
     reasons: list[str] = []
     for way in ways:
         try:

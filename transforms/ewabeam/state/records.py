@@ -174,6 +174,7 @@ TABLES = Topic("table", int)  # the next version to read, by the Delta table's i
 KIN = Topic("kin", Kin)  # by the number of a first edition
 FRONT = Note("front", Front)
 UNENDED = Note("unended", list[Unended])
+HALF_ROWS = Note("half_rows", bool)  # the output holds rows made of half a line
 DUPLICATES = Note("duplicates", str)  # as a run last gave it
 SOURCE = Note("source", str)  # what kind it is, and for Kafka which topic
 HANDED_OVER = Note("handed_over", bytes)  # each key's time when the source changed, as Arrow IPC
