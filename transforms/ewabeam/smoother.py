@@ -204,10 +204,12 @@ class Smoother:
                 KEY, coded(keys, indexes[threading.get_ident()]) if few else keys
             )
 
-        starts, threads = range(0, len(table), _CHUNK_ROWS), stage_threads()
+        # With no keys to find, the fold is the longest stage, and must not share its core.
+        threads = max(stage_threads() - (not series.options.key), 1)
+        starts = range(0, len(table), _CHUNK_ROWS)
         with suppress(DataError), ExitStack() as undo:
             undo.callback(series.restore, before)
-            with closing(map_ahead(prepared, starts, threads, threads)) as chunks:
+            with closing(map_ahead(prepared, starts, threads, max(threads, 2))) as chunks:
                 for rows, batch in chunks:
                     stats = series.fold_slots(series.slots(batch), batch, numbers[:, rows])
                     if stats.late is not None:
