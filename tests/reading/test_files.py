@@ -332,3 +332,17 @@ def test_an_ordered_dictionary_keeps_its_order_through_a_batch_job(tmp_path, shu
     written = pq.read_table(output)["level"].chunk(0)
     assert written.type.ordered
     assert written.dictionary.equals(levels)
+
+
+def test_keep_finds_its_columns_in_parquet_whatever_their_case_and_depth(tmp_path):
+    columns = {"V": [1.0, 2], "spare": [7, 8], "a.b": ["x", "y"], "ok": [1, 0]}
+    pq.write_table(pa.table(columns | {"at": [{"site": "n"}, {"site": "s"}]}), tmp_path / "a.pq")
+    flags = ["--value=v", "--no-time", "--key=at.site", "--keep=a.b", "--valid=ok=1:1"]
+    assert main(["batch", str(tmp_path / "a.pq"), *flags, "-o", str(tmp_path / "o.parquet")]) == 0
+    written = pq.read_table(tmp_path / "o.parquet")
+    assert "spare" not in written.column_names
+    assert written.select(["V", "a.b", "at.site"]).to_pydict() == {
+        "V": [1, None],
+        "a.b": ["x", "y"],
+        "at.site": ["n", "s"],
+    }

@@ -17,8 +17,9 @@ from resuming.jobs import COLUMNS, batch_of, bits, etl, rejects, rows_in
 from resuming.logger import Logger
 from resuming.test_crashes import before_each_step, restore, snapshot
 
+HARD_SEEDS = (99, 204, 309, 418, 658, 685, 766, 838)
 ASKED = os.environ.get("EWABEAM_SEEDS")
-SEEDS = range(*map(int, ASKED.split(":"))) if ASKED else [*range(14), 99, 204, 685, 766, 838]
+SEEDS = range(*map(int, ASKED.split(":"))) if ASKED else [*range(14), *HARD_SEEDS]
 STEPS = 10
 AVERAGES = ["--beta", "0.8", "--halflife", "20s", "--stats", "ewa,mean,count"]
 

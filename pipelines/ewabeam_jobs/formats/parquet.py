@@ -39,9 +39,9 @@ class ParquetTable(Table):
                 first, before, rows = end, before + rows, 0
         return runs
 
-    def tasks(self, run: Run | None, coded: Sequence[str]) -> Iterator[Task]:
+    def tasks(self, run: Run | None, coded: Sequence[str], only: Sequence[str]) -> Iterator[Task]:
         for groups, before in [run] if run else self.runs():
-            cells = self.cells(groups, before, coded)
+            cells = self.cells(groups, before, coded, only)
             if sum(self._groups[index].num_rows for index in groups or ()) <= 3 * self._batch_rows:
                 yield partial(list, cells)
             else:  # too much to hold at once, so it is decoded here, batch by batch
@@ -63,6 +63,7 @@ class ParquetTable(Table):
         groups: range | None = None,
         before: int = 0,
         coded: Sequence[str] = (),
+        only: Sequence[str] = (),
         most_rows: int = limits.BATCH_ROWS,
     ) -> Iterator[Cells]:
         file, footer = self.file, self._footer
@@ -84,14 +85,22 @@ class ParquetTable(Table):
                 coerce_int96_timestamp_unit="us",  # nanoseconds hold only 1678 to 2261
             )
             size = min(most_rows, self._batch_rows)
-            batches = reader.iter_batches(size, groups, use_threads=False)
-            if flat := [name for name in self._int96 if name in reader.schema_arrow.names]:
+            needed = _needed(reader.schema_arrow, only) if only else None
+            batches = reader.iter_batches(size, groups, needed, use_threads=False)
+            if flat := [n for n in self._int96 if n in (needed or reader.schema_arrow.names)]:
                 fine = pq.ParquetFile(stream, metadata=footer, pre_buffer=False)
                 nanos = fine.iter_batches(size, groups, flat, use_threads=False)
                 batches = map(_with_nanoseconds, batches, nanos)
             for batch in batches:
                 yield self.numbered(batch, before, file.size * batch.num_rows // footer.num_rows)
                 before += batch.num_rows
+
+
+def _needed(schema: pa.Schema, names: Sequence[str]) -> list[str] | None:
+    """Leaves out the plain columns that are not named. A nested one may hold a dotted name."""
+    wanted = set(map(folded, names))
+    needed = [f.name for f in schema if folded(f.name) in wanted or pa.types.is_nested(f.type)]
+    return needed if 0 < len(set(needed)) == len(needed) < len(schema) else None
 
 
 def _with_nanoseconds(batch: pa.RecordBatch, fine: pa.RecordBatch) -> pa.RecordBatch:

@@ -63,9 +63,11 @@ def blocks_of(piece: Piece, options: ReadOptions, size: int | None = None) -> It
         )
 
 
-def tasks_of(piece: Piece, options: ReadOptions, coded: Sequence[str] = ()) -> Iterator[Task]:
+def tasks_of(
+    piece: Piece, options: ReadOptions, coded: Sequence[str] = (), only: Sequence[str] = ()
+) -> Iterator[Task]:
     if not piece.form:
-        yield from piece.table().tasks(piece.run, coded)
+        yield from piece.table().tasks(piece.run, coded, only)
         return
     uncounted = piece.file.size
     for block in blocks_of(piece, options):

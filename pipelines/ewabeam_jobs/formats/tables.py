@@ -36,8 +36,8 @@ class Table(ABC):
     def runs(self) -> list[Run]:
         return [Run()]
 
-    def tasks(self, run: Run | None, coded: Sequence[str]) -> Iterator[Task]:
-        """`coded` names the text columns that are best left dictionary-encoded."""
+    def tasks(self, run: Run | None, coded: Sequence[str], only: Sequence[str]) -> Iterator[Task]:
+        """`coded` text is best left dictionary-encoded. Given `only`, the rest need not be read."""
         return (partial(list, [cells]) for cells in self.cells())
 
     def sample(self, rows: int) -> list[Cells]:

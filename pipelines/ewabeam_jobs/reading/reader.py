@@ -42,9 +42,7 @@ def read_files(
                 piece = whole_piece(stretch, layout.options, layout)
             except NoRows:
                 continue
-            yield from (
-                (task, piece) for task in tasks_of(piece, layout.options, layout.coded_keys)
-            )
+            yield from ((task, piece) for task in _tasks(piece, layout))
 
     def steps() -> Iterator[Callable[[], Iterable[Rows]]]:
         stretches = (file if isinstance(file, Stretch) else Stretch(file) for file in files)
@@ -78,8 +76,13 @@ def _share_of_a_step(stretch: Stretch) -> float:
 
 def read_piece(piece: Piece, layout: Layout, clock: ClockChanges | None = None) -> Iterator[Rows]:
     clock = clock or ClockChanges(layout, list)
-    for task in tasks_of(piece, layout.options, layout.coded_keys):
+    for task in _tasks(piece, layout):
         yield from _run(task, piece, layout, clock)
+
+
+def _tasks(piece: Piece, layout: Layout) -> Iterator[Task]:
+    only = layout.input_names if layout.options.keep and not layout.options.long else ()
+    return tasks_of(piece, layout.options, layout.coded_keys, only)
 
 
 def _run(task: Task, piece: Piece, layout: Layout, clock: ClockChanges) -> list[Rows]:

@@ -99,8 +99,16 @@ class CopyRule:
 
 
 def likely_originals_first(files: Iterable[InputFile]) -> list[InputFile]:
-    """A copy's name is mostly the longer one. The original's decides its place among ties."""
-    return sorted(files, key=lambda f: (len(os.path.basename(f.path)), source_order(f.path)))
+    return sorted(files, key=lambda file: originality(file.path))
+
+
+def originality(path: str) -> tuple[int, tuple[str, int, str]]:
+    """An original sorts first, and decides the place among ties. A copy's name is mostly longer.
+
+    A rotation counts by its log's name, so that it goes before a backup.
+    """
+    order = source_order(path)
+    return len(os.path.basename(order[0])), order
 
 
 def _beginning_alike(heads: dict[InputFile, bytes]) -> list[InputFile]:

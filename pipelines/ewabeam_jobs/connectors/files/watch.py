@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol
 from ewabeam.errors import DataError
 from ewabeam.state.records import Digest, ReadFile, Stamp
 from ewabeam_jobs.connectors.files.contents import Content, Heads, ends_a_line, stamp_of
-from ewabeam_jobs.connectors.files.copies import CopyRule
+from ewabeam_jobs.connectors.files.copies import CopyRule, originality
 from ewabeam_jobs.connectors.files.twins import Twins
 from ewabeam_jobs.formats.blocks import Position
 from ewabeam_jobs.formats.files import InputFile, file_key, find_files
@@ -131,7 +131,7 @@ class _Look:
         }
         touched = [path for path in listing if not self._is_untouched(path, listing[path][1])]
         # An original comes before its copies, so that it is the one whose rows are folded.
-        touched.sort(key=lambda path: (self._at.get(path, 0), source_order(path)))
+        touched.sort(key=lambda path: (self._at.get(path, 0), originality(path)))
         unknown = [listing[path] for path in touched if not self._try(self._follow, *listing[path])]
         # Renamed files come first: a new file under an old name may be waiting for that name.
         fresh = dict(item for item in unknown if not self._try(self._recognise, *item))
