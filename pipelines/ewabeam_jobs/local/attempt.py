@@ -1,5 +1,6 @@
 """One try at a commit: a poll's rows, checked, ordered and folded into the staging folder."""
 
+import gc
 from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import chain
@@ -143,7 +144,9 @@ class Attempt:
         saved = Saved(self._job.store, self._lineup.undone if self._lineup else {})
         self.table = table = TouchedTable(self._job.layouts.options, saved, draft.keeps_history)
         batches = filter(len, batches)
-        for first in batches:
+        for number, first in enumerate(batches):
+            if number:
+                gc.collect(1)  # a finished Beam run is cyclic garbage that holds its last rows
             least = REFOLD_RUN_ROWS if self._is_refold else RUN_ROWS
             limit = max(least, _RUN_ROWS_PER_KEY * table.keys_in_stretch)
             self._fold_run(table, _up_to(limit, chain([first], batches)), draft)
